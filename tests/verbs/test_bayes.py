@@ -210,6 +210,30 @@ def test_point_masses_keep_their_jumps():
             sn.Binomial(1, 2, sn.MixedPrior(masses))
 
 
+@pytest.mark.parametrize(
+    ("quantity", "values"),
+    [
+        ("1 - p", [0.7, 0.3]),
+        ("100 * p", [30, 70]),
+        ("p - 0.3", [0, 0.4]),
+        ("1 / odds", [7 / 3, 3 / 7]),
+        ("logit(p)", np.log([3 / 7, 7 / 3])),
+    ],
+)
+def test_point_masses_move_with_a_function_of_the_parameter(quantity, values):
+    law = sn.posterior(sn.Binomial(7, 20, sn.MixedPrior({0.3: 0.8, 0.7: 0.2})), quantity)
+    joint = [0.8, 0.2] * stats.binom.pmf(7, 20, [0.3, 0.7])
+    chances = joint / joint.sum()
+    assert law.median == pytest.approx(values[0])
+    assert law.mean == pytest.approx(chances @ values)
+    assert law.level(values, values) == pytest.approx(chances)
+
+
+def test_the_point_masses_of_a_rate_take_its_units():
+    model = sn.Poisson(4, 2, sn.MixedPrior({2: 0.8}, rest=(2, 1)))
+    assert sn.posterior(model, "1000 * rate").median == 2000
+
+
 @given(small)
 def test_rule_of_succession(n):
     assert sn.predictive(sn.Binomial(n, n), 1).pmf(1) == pytest.approx((n + 1) / (n + 2))

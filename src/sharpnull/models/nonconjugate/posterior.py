@@ -34,6 +34,7 @@ from .priors import Continuous, MixedPrior, as_nonconjugate
 _PAIR = np.array([0, 2])
 _EDGE = 32.0  # the log odds at which a probability stops being told from 1
 _FARTHEST = 400.0  # the log of the greatest rate
+_SAME_POINT = 1e-13  # relative, as 1 - 0.7 is not quite 0.3
 _SCORES = np.array([-16, -8, -4, -2, -1, 0, 1, 2, 4, 8, 16])
 
 
@@ -243,21 +244,32 @@ class MixedLaw(Law):
                 values[:, -1] = self.rest.mean(scale)
             return np.where(weights > 0, weights * values, 0).sum(axis=1)
 
-    def exactly(self, scale: Scale) -> Scale:
-        """The scale of the parameter or of its odds, with no rounding at the point masses."""
-        with np.errstate(divide="ignore"):
-            values = self.points if scale is self._scale else self.points / (1 - self.points)
+    def _values(self, scale: Scale) -> Floats:
+        """Those of the point masses, from their own digits where that is possible."""
+        if scale is self._scale:
+            return self.points
+        if scale is POSITIVE:  # the odds of a proportion
+            return self.points / (1 - self.points)
+        if scale.affine:
+            inner, slope, offset = scale.affine
+            return slope * self._values(inner) + offset
+        return scale.from_line(self.atoms)
 
-        def snapped(plain: Map, keys: Floats, images: Floats) -> Map:
+    @np.errstate(all="ignore")
+    def exactly(self, scale: Scale) -> Scale:
+        def snapped(plain: Map, keys: Floats, images: Floats, slack: float) -> Map:
             def mapping(x: Floats) -> Floats:
-                at = np.minimum(np.searchsorted(keys, x), len(keys) - 1)
-                return np.where(keys[at] == x, images[at], plain(x))
+                least = x * (1 - slack * np.sign(x))
+                at = np.minimum(np.searchsorted(keys, least), len(keys) - 1)
+                return np.where(np.isclose(x, keys[at], slack, 0), images[at], plain(x))
 
             return mapping
 
+        values, rising = self._values(scale), slice(None, None, scale.sign)
+        slack = 0 if scale is self._scale else _SAME_POINT
         return scale._replace(
-            to_line=snapped(scale.to_line, values, self.atoms),
-            from_line=snapped(scale.from_line, self.atoms, values),
+            to_line=snapped(scale.to_line, values[rising], self.atoms[rising], slack),
+            from_line=snapped(scale.from_line, self.atoms, values, 0),
         )
 
 
