@@ -118,16 +118,12 @@ class BayesFactor(Result):
             "favours a sharp hypothesis."
         )
         if self.shape:
-            return Report(
-                title, self.preview(bf01=self.bf01, log_bf01=self.log_bf01) + setting, [note]
-            )
-        start = show(self._factor.prior_null)
+            rows = self.preview(bf01=self.bf01, log_bf01=self.log_bf01)
+            return Report(title, rows + setting, [note])
+        start = f"from a prior probability of {show(self._factor.prior_null)}"
         rows = [
             ["Bayes factor", self.text()],
-            [
-                "posterior probability",
-                f"{self.posterior_null():.3g}, from a prior probability of {start}",
-            ],
+            ["posterior probability", f"{self.posterior_null():.3g}, {start}"],
             ["data", self.model.describe()],
         ]
         return Report(title, rows + setting, [note, *self.model.caveats(self._columns)])

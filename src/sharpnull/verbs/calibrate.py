@@ -23,8 +23,7 @@ from sharpnull.numerics.sampling import Seed
 
 from .arrays import marks_rows
 from .asking import ask
-from .evalue import EValue, measure
-from .evalue_report import setting_rows
+from .evalue import EValue, measure, setting_rows
 
 
 class Balance(NamedTuple):
@@ -145,11 +144,8 @@ class Calibration(Result):
 
     def text(self) -> str:
         """One data set's calibrated p-value, with its error if it was simulated."""
-        shown = (
-            show_estimate(self.log_p, self.error)
-            if self.law.draws
-            else show_probability(self.log_p)
-        )
+        log_p = self.log_p
+        shown = show_estimate(log_p, self.error) if self.law.draws else show_probability(log_p)
         return f"{shown}, approximate" if self.approximate else shown
 
     def report(self) -> Report:
@@ -194,12 +190,8 @@ def _balance(found: PriorPredictive, weight: float) -> tuple[float, float, float
         second[best] * (1 - second[best]) / len(null),
     )
     error = max(math.sqrt(variance), 1 / found.draws) if found.draws else 1e-9
-    return (
-        math.exp(log_evs[best - 1] * (1 - 1e-10)) if best else 0.0,
-        first[best],
-        second[best],
-        error,
-    )
+    threshold = math.exp(log_evs[best - 1] * (1 - 1e-10)) if best else 0.0
+    return threshold, first[best], second[best], error
 
 
 @marks_rows

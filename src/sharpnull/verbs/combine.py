@@ -76,7 +76,7 @@ class _Study:
         """By value and row."""
         data, places = np.tile(self.data, (len(t), 1)), self.own_line(t).repeat(len(self.data))
         z = self.curve.scale.sign * self.curve.tails.mid_score(data, places)
-        return np.asarray(z.reshape(len(t), -1)[:, self.rows])
+        return z.reshape(len(t), -1)[:, self.rows]
 
     def weights(self, t: float, spread: float) -> Floats:
         """The root of each row's information at t."""
@@ -86,9 +86,8 @@ class _Study:
         # A count's interval is wider where the count is rarer, which would bias the pool. The
         # curvature of its log likelihood depends on the margins alone.
         if model.is_discrete and quantity.low == 0:
-            values = scale_between(quantity.low, quantity.high).from_line(
-                own + _STEP * np.arange(-1, 2)
-            )
+            base = scale_between(quantity.low, quantity.high)
+            values = base.from_line(own + _STEP * np.arange(-1, 2))
             points = (Hypothesis.that(quantity, value, 0, model.space) for value in values.tolist())
             before, here, after = (model.fit(point).fit.deficit for point in points)
             roots = np.sqrt(np.maximum(before - 2 * here + after, 0)) / _STEP
@@ -133,11 +132,11 @@ class MantelHaenszel(ScorePivot):
         else:
             x = np.tanh(t) if self.is_difference else np.exp(t.clip(-_FARTHEST, _FARTHEST))
         # A difference's variance gets 1 more, lest tables with hardly an event exclude too much.
-        return np.asarray(side * (b * x - a) / np.sqrt((u + v * x).clip(0) + self.is_difference))
+        return side * (b * x - a) / np.sqrt((u + v * x).clip(0) + self.is_difference)
 
     def _place(self, u: Any) -> Floats:
         """For a difference of rates, u is the asinh of the events that it amounts to."""
-        return np.asarray(np.sinh(u) / self.data[0, 1] if self._is_unbounded else u)
+        return np.sinh(u) / self.data[0, 1] if self._is_unbounded else u
 
     def at_score(self, data: Floats, z: Floats, side: int) -> Floats:
         low, high = np.full((2, len(z)), [[-_FARTHEST], [_FARTHEST]])

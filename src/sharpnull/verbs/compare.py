@@ -32,13 +32,14 @@ from .bayes_factor import BayesFactor, bayes_factor_of
 from .calibrate import Calibration, calibrated
 from .confidence import Confidence
 from .curve import interval_text, ratio_text
-from .evalue import EValue, measure
-from .evalue_report import (
+from .evalue import (
     READING,
+    EValue,
     details,
     headline,
     mass_rows,
     meaning,
+    measure,
     sampling_notes,
     setting_rows,
 )

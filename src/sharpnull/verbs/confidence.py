@@ -126,7 +126,7 @@ class Confidence(Curve):
             self._check_order(low, high)
             below = np.exp(self._log_tail(data, first, 1)) * (low > self.scale.low)
             above = np.exp(self._log_tail(data, last, -1)) * (high < self.scale.high)
-            return np.asarray(np.maximum(1 - below - above, 0))
+            return np.maximum(1 - below - above, 0)
 
         return self._at(work, low, high)
 

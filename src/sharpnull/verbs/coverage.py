@@ -67,19 +67,15 @@ class Coverage(Result):
     def report(self) -> Report:
         at = self.values[self.coverage.argmin()]
         spread = f" ± {self.error.max():.2g}, simulated" if self.sampled else ""
+        least = f"{self.minimum:.4g}{spread}, at {self.parameter} = {show(at)}"
         rows = [
-            [
-                "least coverage found",
-                f"{self.minimum:.4g}{spread}, at {self.parameter} = {show(at)}",
-            ],
+            ["least coverage found", least],
             ["median coverage", f"{np.median(self.coverage):.4g}"],
             ["median expected width", show(np.median(self.width))],
             ["design", self.design],
         ]
-        return Report(
-            f"Coverage of the {100 * self.level:g}% {self.method} interval for {self.parameter}",
-            rows,
-        )
+        interval = f"{100 * self.level:g}% {self.method} interval"
+        return Report(f"Coverage of the {interval} for {self.parameter}", rows)
 
 
 def coverage(

@@ -18,8 +18,7 @@ from sharpnull.numerics.sampling import SURE, Seed
 
 from .arrays import marks_rows
 from .asking import ask
-from .evalue import EValue, measure
-from .evalue_report import setting_rows
+from .evalue import EValue, measure, setting_rows
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,38 @@
-"""The verb `evalue`."""
+"""The verb `evalue`. No printed sentence may read as proof of the hypothesis."""
 
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from sharpnull.display import Interval, Report, Result, show_probability
-from sharpnull.errors import SharpnullError
+from sharpnull.display import Interval, Remarks, Report, Result, listed, show, show_probability
+from sharpnull.errors import EmptyHypothesisError, SharpnullError
 from sharpnull.general.optimise.objective import Best
 from sharpnull.general.surprise import Surprise, Tail, checked_reference
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.model import Model
 from sharpnull.numerics import Bools, Floats
-from sharpnull.numerics.sampling import Seed
+from sharpnull.numerics.sampling import DEFAULT_DRAWS, Seed, generator
 from sharpnull.numerics.special import log_gamma_tail
 from sharpnull.numerics.standardised import is_blurred, standardise
 
 from .arrays import marks_rows
 from .asking import ask
-from .evalue_report import array_report, evalue_report
+
+READING = "A small e-value is evidence against the hypothesis. A large one is not proof of it."
+LESSON = (
+    "A large e-value only says that the data do not contradict the hypothesis. It is not the "
+    "chance that the hypothesis is true."
+)
+MARGINAL = (
+    "The marginal e-value integrates the other parameters out, and has a flat reference. "
+    "Nuisance parameters do not inflate it."
+)
+
+Rows: TypeAlias = Sequence[Sequence[str]]
 
 
 class EValue(Result):
@@ -96,6 +109,8 @@ class EValue(Result):
         self.model, self.hypothesis, self.parsed = model, hypothesis.text, hypothesis
         self.certain = best.certain
         self.method = "searched" if tail.method == "exact" and not best.certain else tail.method
+        self.is_sampled = self.method not in ("exact", "searched", "quadrature")
+        self.is_bound, self.reference = tail.bound, surprise.name
         self.dim, self.null_dim = surprise.space.dim, best.dim
         self.kind = "sharp" if best.dim < self.dim else "composite"
         # These have a row for each distinct table.
@@ -188,15 +203,6 @@ class EValue(Result):
     def prior(self) -> str:
         return self.model.prior
 
-    @property
-    def reference(self) -> str:
-        return self.surprise.name
-
-    @property
-    def is_bound(self) -> bool:
-        """Whether ev is only an upper bound, as the hypothesis lies beyond every draw."""
-        return self.tail.bound
-
     @cached_property
     def marginal(self) -> "EValue | None":
         """The marginal e-value under a flat reference, for a model that shows one, as a fit does.
@@ -206,9 +212,8 @@ class EValue(Result):
         if self.surprise.is_marginal or not self.model.shows_marginal:
             return None
         with suppress(SharpnullError):
-            return measure(
-                self.model, self.parsed, self.model.surprise_for(self.parsed, None, True)
-            )
+            surprise = self.model.surprise_for(self.parsed, None, marginal=True)
+            return measure(self.model, self.parsed, surprise)
         return None
 
     def of_complement(self, rng: Seed = None, draws: int | None = None) -> "EValue":
@@ -231,17 +236,38 @@ class EValue(Result):
         return f"{shown} ± {self.error:.2g}"
 
     @property
-    def is_sampled(self) -> bool:
-        return self.method not in ("exact", "searched", "quadrature")
-
-    @property
     def diagnostics(self) -> dict[str, Any] | None:
         """How well a sampler did; None for an exact e-value."""
         return None if self.tail.diagnostics is None else dict(self.tail.diagnostics)
 
     def report(self) -> Report:
         title = f"Full Bayesian Significance Test of {self.hypothesis}"
-        return (array_report if self.shape else evalue_report)(self, title)
+        if self.shape:
+            return Report(title, self._array_rows(), [READING])
+        first: Rows = []
+        advice = "calibrate"
+        if not self.sev_reliable and (test := self.model.fallback_test(self.parsed)):
+            from .pvalue import PValue
+
+            shown = PValue(self.model, self.parsed, test.outcome).text()
+            first = [[test.label, f"{shown} ({test.note})" if test.note else shown]]
+            advice = f"the {test.label}"
+        remarks, own = self.model.remarks(self.parsed), self.surprise.remarks()
+        rows = [*first, *_standardised_rows(self), ["e-value", self.text()], *mass_rows(self)]
+        rows += [*remarks.rows, *_route_rows(self), ["data", self.model.describe()]]
+        rows += [*_hypothesis_rows(self), *setting_rows(self)]
+        notes = [meaning(self, advice), *own.notes, *remarks.notes, *sampling_notes(self)]
+        lessons = [MARGINAL, LESSON] if self.marginal else [LESSON]
+        return Report(title, rows, [*notes, READING], Remarks(notes=lessons))
+
+    def _array_rows(self) -> Rows:
+        columns = {"ev": self.ev, "log_ev": self.log_ev}
+        if self.kind == "sharp" and self.null_dim:
+            columns = {"sev": np.where(self.sev_reliable, self.sev, np.nan)} | columns
+        if self.is_sampled:
+            columns["error"] = self.error
+        searched = [] if self.certain else [["best points", "searched"]]
+        return self.preview(**columns) + searched + setting_rows(self)
 
 
 def measure(
@@ -328,3 +354,165 @@ def evalue(
     model, parsed = ask(model, hypothesis, "evalue")
     surprise = model.surprise_for(parsed, checked_reference(reference), marginal, draws, rng)
     return measure(model, parsed, surprise, method, None if marginal else draws, rng)
+
+
+# What a printed e-value says, here and in the results of other verbs
+
+
+def headline(result: EValue) -> str:
+    """The one e-value to read: standardised or marginal, if free parameters inflate the joint."""
+    joint, searched = result.estimate(), "" if result.certain else ", searched"
+    if _is_inflated(result) and result.sev_reliable:
+        return f"{sev_text(result)}, standardised for {_free(result)} ({joint} before{searched})"
+    if result.log_ev < 0 and result.marginal:
+        return f"{result.marginal.estimate()}, marginal ({joint} jointly{searched})"
+    return result.text() + (f", inflated by {_free(result)}" if _is_inflated(result) else "")
+
+
+def details(result: EValue) -> Remarks:
+    """What a headline leaves out."""
+    rows = [*_standardised_rows(result), *_route_rows(result), *_hypothesis_rows(result)]
+    marginal = [MARGINAL] if result.marginal else []
+    return Remarks(rows, [*result.surprise.remarks().notes, *marginal, LESSON])
+
+
+def meaning(result: EValue, advice: str) -> str:
+    """`advice` is where to turn if there is no standardised e-value."""
+    if result.kind == "composite" and result.log_ev == 0:
+        return (
+            "The hypothesis holds the best-fitting parameter value, so its e-value is 1 "
+            "however close the contest. Judge it by its posterior probability and by the "
+            "e-value of its complement."
+        )
+    if not _is_inflated(result):
+        return _tangent_sentence(result)
+    free = _free(result).replace("free ", "")
+    inflation = f"The hypothesis leaves {free} free, which inflates the e-value."
+    if result.sev_reliable:
+        return (
+            f"{inflation} Read the standardised e-value, which corrects for that: in large "
+            f"samples, if the hypothesis held, {_percent(result.sev)} of data sets would speak "
+            "against it at least this strongly."
+        )
+    return (
+        f"{inflation} Here the usual correction fails, so an e-value that is not small says "
+        f"little{f'; see {advice}' if advice else ''}."
+    )
+
+
+def sev_text(result: EValue) -> str:
+    if result.sev <= 1e-300:
+        return "<1e-300"
+    return f"{'below ' if result.is_bound else ''}{show_probability(math.log(result.sev))}"
+
+
+def _is_inflated(result: EValue) -> bool:
+    return bool(result.kind == "sharp" and result.null_dim and result.log_ev > -math.inf)
+
+
+def _standardised_rows(result: EValue) -> Rows:
+    if not _is_inflated(result):
+        return []
+    if result.sev_reliable:
+        return [["standardised e-value", sev_text(result)]]
+    reason = result.surprise.irregular
+    if result.surprise.is_on_boundary(result.best):
+        reason = "the best point lies on the boundary"
+    return [["standardised e-value", f"not given: {reason}"]]
+
+
+def _route_rows(result: EValue) -> Rows:
+    marginal = [["marginal e-value", result.marginal.estimate()]] if result.marginal else []
+    return [*result.surprise.remarks().rows, *marginal, *_sampling_rows(result)]
+
+
+def _hypothesis_rows(result: EValue) -> Rows:
+    size = f"{result.kind}, {result.null_dim} of {result.dim} dimensions"
+    return [["hypothesis", size], ["its best point", _point(result)]]
+
+
+def setting_rows(result: EValue) -> list[list[str]]:
+    return [["prior", result.prior], ["reference", result.reference]]
+
+
+def _point(result: EValue) -> str:
+    """The best point, without scalars that follow from the others."""
+    parts = [
+        f"{name} = {show(value)}"
+        for name, value in result.theta_star.items()
+        if value is not None and (np.ndim(value) or not _is_derived(result, name))
+    ]
+    return listed(parts)
+
+
+def _is_derived(result: EValue, name: str) -> bool:
+    parameter = result.model.space.parameters.get(name)
+    if parameter is None or result.surprise.is_marginal:
+        return False
+    expression = parameter.element()
+    return not expression.is_linear or len(expression.terms) > 1
+
+
+def _sampling_rows(result: EValue) -> list[list[str]]:
+    health = result.diagnostics or {}
+    forms = {
+        "effective_size": "effective size {:,.0f}",
+        "pareto_k": "Pareto k {:.2f}",
+        "r_hat": "R-hat {:.2f}",
+    }
+    parts = [form.format(health[key]) for key, form in forms.items() if key in health]
+    return [["sampling", ", ".join(parts)]] if parts else []
+
+
+def sampling_notes(result: EValue) -> list[str]:
+    notes = []
+    if result.is_bound and result.surprise.is_marginal:
+        notes.append("The hypothesis lies beyond the sample, so the e-value is only a bound.")
+    elif result.is_bound:
+        notes.append("No draw fits as badly as the hypothesis, so the e-value is only a bound.")
+    if "approximation" in (result.diagnostics or {}):
+        notes.append("The draws only approximate the posterior, and the error leaves that out.")
+    if (result.diagnostics or {}).get("r_hat", 1) > 1.05:
+        notes.append("The chains disagree, which widens the error; run the sampler for longer.")
+    return notes
+
+
+def _percent(share: float) -> str:
+    if 0.9995 <= share <= 1:
+        return "over 99.9%"
+    return "under 0.01%" if share < 1e-4 else f"{100 * share:.3g}%"
+
+
+def _tangent_sentence(result: EValue) -> str:
+    if result.log_ev == 0:
+        return "No parameter value fits better than the best one in the hypothesis."
+    if result.log_ev == -math.inf:
+        return "Almost every parameter value fits better than any in the hypothesis."
+    share = _percent(result.ev_against)
+    least = "at least " if result.is_bound and share[0].isdigit() else ""
+    return (
+        "The parameter values that fit better than any in the hypothesis hold "
+        f"{least}{share} of the posterior probability."
+    )
+
+
+def _free(result: EValue) -> str:
+    return f"{result.null_dim} free parameter{'s' * (result.null_dim > 1)}"
+
+
+def mass_rows(result: EValue) -> Rows:
+    """For a composite hypothesis: its probability, and its complement's e-value if its own is 1."""
+    if result.kind != "composite":
+        return []
+    mass, error = result.model.mass(result.parsed, DEFAULT_DRAWS, generator(None))
+    spread = f" ± {error[0]:.1g}" if error[0] > 1e-5 * mass[0] else ""
+    rows = [["posterior probability", f"{mass[0]:.3g}{spread}"]]
+    if result.log_ev < 0:
+        return rows
+    try:
+        opposite = result.of_complement().estimate()
+    except EmptyHypothesisError:
+        opposite = "none: the complement is empty"
+    except SharpnullError as problem:
+        opposite = f"none: {str(problem).partition(';')[0]}"
+    return [*rows, ["e-value of the complement", opposite]]

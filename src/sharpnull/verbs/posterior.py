@@ -153,13 +153,13 @@ class Posterior(Curve):
 
     def _ends(self, rows: Floats, alpha: float, split: Floats) -> tuple[Floats, Floats]:
         """The limits that leave out alpha, in two tails whose log ratio is `split`."""
-        data, ends = self.tails.data[rows.ravel().astype(int)], []
-        for side in (1, -1):
+        data = self.tails.data[rows.ravel().astype(int)]
+
+        def end(side: int) -> Floats:
             log_share = math.log(alpha) - np.logaddexp(0, -side * split.ravel())
-            ends.append(
-                self.tails.quantile(data, np.maximum(log_share, -700), side).reshape(rows.shape)
-            )
-        return ends[0], ends[1]
+            return self.tails.quantile(data, np.maximum(log_share, -700), side).reshape(rows.shape)
+
+        return end(1), end(-1)
 
     def _shortest(self, alpha: float) -> tuple[Floats, Floats]:
         from scipy.optimize.elementwise import find_root

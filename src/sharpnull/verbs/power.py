@@ -89,22 +89,17 @@ class Power(Result):
         return super().to_frame().with_columns(**{k: v.ravel() for k, v in self.varied.items()})
 
     def report(self) -> Report:
-        size = f"{self.size:.3g}"
+        size, is_exact = f"{self.size:.3g}", self.method == "exact"
         if self._draws:
-            size += (
-                f" (± {hit_rate(round(self.size * self._draws), self._draws)[1]:.2g}, simulated)"
-            )
-        rows = [["size", size], ["design", self.design]]
+            error = hit_rate(round(self.size * self._draws), self._draws)[1]
+            size += f" (± {error:.2g}, simulated)"
         if self.shape:
-            more = {} if self.method == "exact" else {"error": self.error}
-            rows = self.preview(**self.varied, power=self.power, **more) + rows
+            more = {} if is_exact else {"error": self.error}
+            rows = self.preview(**self.varied, power=self.power, **more)
         else:
-            spread = "exact" if self.method == "exact" else f"± {self.error:.2g}, simulated"
-            rows = [
-                ["power", f"{self.power:.4g} ({spread})"],
-                ["truth", truth_text(self.truth)],
-                *rows,
-            ]
+            spread = "exact" if is_exact else f"± {self.error:.2g}, simulated"
+            rows = [["power", f"{self.power:.4g} ({spread})"], ["truth", truth_text(self.truth)]]
+        rows += [["size", size], ["design", self.design]]
         return Report(f"Power of {describe_test(self.test, self.hypothesis, self.alpha)}", rows)
 
 

@@ -421,11 +421,10 @@ def _chosen(model: Model, parameters: Any) -> list[Question]:
         elements = [question for question in usual if question.label.startswith(f"{name}[")]
         elements = [question for question in elements if "]:" not in question.label]
         is_term = name in model.space.aliases and model.space.aliases[name].shape
-        questions += (
-            own
-            or elements
-            or [_tested(model, name, 0) if is_term else no_effect(name, model.space)]
-        )
+        if own or elements:
+            questions += own or elements
+        else:
+            questions.append(_tested(model, name, 0) if is_term else no_effect(name, model.space))
     return questions
 
 

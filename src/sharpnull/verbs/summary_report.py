@@ -14,7 +14,7 @@ from sharpnull.hypothesis.quantity import quantity_of
 from sharpnull.model import Model
 
 from .confidence import Confidence
-from .evalue_report import LESSON, MARGINAL, READING, sev_text
+from .evalue import LESSON, MARGINAL, READING, sev_text
 
 Table: TypeAlias = Any  # a Summary, whose module imports this one
 Row: TypeAlias = Any
