@@ -79,7 +79,7 @@ class Law(Tails):
         for low, high in intervals:
             if low < high:
                 total = np.logaddexp(total, self.log_between(self.data, low, high))
-        return np.asarray(np.minimum(total, 0))
+        return np.minimum(total, 0)
 
     def mass(self, intervals: Intervals) -> tuple[Floats, Floats]:
         """That probability itself, and its error."""
@@ -109,22 +109,18 @@ class BetaLaw(Law):
         self.data = shapes
 
     def log_tail(self, data: Floats, t: Floats, side: int) -> Floats:
-        out = np.empty(len(data))
-        contrasts.evaluate_one(data, t, side, out)
-        return out
+        return contrasts.evaluate_one.values(data, t, side)
 
     def log_density(self, data: Floats, t: Floats) -> Floats:
         return self.log_tail(data, t, contrasts.DENSITY)
 
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
-        out = np.empty(len(data))
-        contrasts.quantiles_of_one(data, log_share, normal_scores(log_share), side, out)
-        return out
+        return contrasts.quantiles_of_one.values(data, log_share, normal_scores(log_share), side)
 
     def mean(self, scale: Scale) -> Floats:
         a, b = self.data.T
         if scale.log_slope is UNIT.log_slope:
-            return np.asarray(a / (a + b))
+            return a / (a + b)
         if scale.log_slope is POSITIVE.log_slope:
             return finite_ratio(a, b - 1)
         return super().mean(scale)
@@ -132,7 +128,7 @@ class BetaLaw(Law):
 
 def finite_ratio(top: Floats, bottom: Floats) -> Floats:
     """A moment, which is infinite unless its denominator is positive."""
-    return np.asarray(np.divide(top, bottom, where=bottom > 0, out=np.full(len(top), np.inf)))
+    return np.divide(top, bottom, where=bottom > 0, out=np.full(len(top), np.inf))
 
 
 class SampledLaw(Law):

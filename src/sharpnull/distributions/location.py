@@ -11,7 +11,7 @@ import numpy as np
 from sharpnull.errors import ConvergenceError
 from sharpnull.numerics import Floats
 from sharpnull.numerics.quadrature import log_integral
-from sharpnull.numerics.roots import Derivatives, solve
+from sharpnull.numerics.roots import invert
 from sharpnull.numerics.special import stirling_error
 
 from .conjugate import shared_limits
@@ -240,14 +240,11 @@ class StudentSum(Student):
 
     def _scores(self, log_share: Floats, dof: Any) -> Floats:
         """Each is sought in the lower tail, from that of the term with the heavier tails."""
-
-        def tail(_: None, v: float) -> Derivatives:
-            return float(self._tail(np.sinh([v]))[0]), 0.0, 0.0
-
         scores = super()._scores(log_share, dof)
         for i in np.flatnonzero(np.isfinite(scores) & (scores != 0)):
             least = min(log_share[i], math.log(-math.expm1(log_share[i])))
-            found = solve(tail, None, float(least), -math.asinh(abs(scores[i])), 0.1)
+            start = -math.asinh(abs(scores[i]))
+            found = invert(lambda v: float(self._tail(np.sinh([v]))[0]), float(least), start, 0.1)
             scores[i] = math.copysign(math.sinh(found), scores[i])
         return scores
 

@@ -36,9 +36,8 @@ class Pivot(Tails):
     tolerance = 1e-10  # of log p, relative to 1 - log p
 
     def log_two_sided(self, data: Floats, t: Floats) -> Floats:
-        return np.minimum(
-            np.minimum(self.log_tail(data, t, 1), self.log_tail(data, t, -1)) + LOG_2, 0
-        )
+        smaller = np.minimum(self.log_tail(data, t, 1), self.log_tail(data, t, -1))
+        return np.minimum(smaller + LOG_2, 0)
 
     def log_p(self, data: Floats, t: Floats, side: int) -> Floats:
         return self.log_tail(data, t, side) if side else self.log_two_sided(data, t)
@@ -67,7 +66,7 @@ class Pivot(Tails):
         strict = np.minimum(np.log(-np.expm1(large)), small)
         mid = np.where(small < _UNDERFLOW, small, np.logaddexp(small, strict) - LOG_2)
         mid = mid if self.has_mid_p else np.minimum(small, -LOG_2)
-        return np.asarray((np.where(below < above, 1, -1) * ndtri_exp(mid)).clip(-1e150, 1e150))
+        return (np.where(below < above, 1, -1) * ndtri_exp(mid)).clip(-1e150, 1e150)
 
     def log_least_tail(self, intervals: Intervals) -> Floats:
         """The smaller one-sided p-value of the ends of whichever interval fits best."""
@@ -148,7 +147,7 @@ class ScorePivot(Pivot):
         from scipy.special import log_ndtr
 
         with np.errstate(all="ignore"):
-            return np.asarray(log_ndtr(self.score(data, t, side)))
+            return log_ndtr(self.score(data, t, side))
 
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
         with np.errstate(all="ignore"):

@@ -68,7 +68,7 @@ def normal_scores(log_share: Floats) -> Floats:
         return np.full(len(log_share), NormalDist().inv_cdf(math.exp(log_share[0])))
     from scipy.special import ndtri_exp  # which takes longer to load than most analyses
 
-    return np.asarray(ndtri_exp(log_share))
+    return ndtri_exp(log_share)
 
 
 def refuse_nan(values: Floats) -> Floats:

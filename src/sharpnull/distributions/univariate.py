@@ -155,13 +155,11 @@ class QuadratureLaw(Law):
 
         return self._each(data, t, tail)
 
+    @np.errstate(all="ignore")
     def log_between(self, data: Floats, low: float | Floats, high: float | Floats) -> Floats:
-        ends = np.column_stack(np.broadcast_arrays(low, high, data[:, 0]))
-        with np.errstate(all="ignore"):
-            laws = (self.laws[int(row)] for row in data[:, 0])
-            return np.array(
-                [law.log_mass(*law.position(e[:2])) for law, e in zip(laws, ends, strict=True)]
-            )
+        rows = np.column_stack(np.broadcast_arrays(low, high, data[:, 0]))
+        pairs = ((self.laws[int(row[2])], row[:2]) for row in rows)
+        return np.array([law.log_mass(*law.position(ends)) for law, ends in pairs])
 
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
         def quantile(law: Univariate, share: float) -> float:

@@ -215,23 +215,20 @@ class Expression:
 
 def _evaluate_call(atom: Call, points: Array, memo: dict[Call, Array]) -> Array:
     u = atom.arguments[0].evaluate(points, memo)
-    result: Array
     match atom.function:
         case "mul":
-            result = u * atom.arguments[1].evaluate(points, memo)
+            return u * atom.arguments[1].evaluate(points, memo)
         case "div":
-            result = u / atom.arguments[1].evaluate(points, memo)
+            return u / atom.arguments[1].evaluate(points, memo)
         case "pow":
-            result = _power(u, atom.arguments[1].constant)
+            return _power(u, atom.arguments[1].constant)
         case "log":
-            result = np.log(np.where(u.real < 0, 0, u))
-        case "exp" | "sin" | "cos" | "arctan" | "tanh":
-            result = getattr(np, atom.function)(u)
+            return np.log(np.where(u.real < 0, 0, u))
         case "abs":
-            result = np.where(u.real < 0, -u, u)
+            return np.where(u.real < 0, -u, u)
         case "lgamma":
-            result = _log_gamma(u, 0)
-    return result
+            return _log_gamma(u, 0)
+    return getattr(np, atom.function)(u)
 
 
 def slopes_of(atom: Call, u: Any, v: Any = None) -> list[Array]:
@@ -273,8 +270,7 @@ def _log_gamma(u: Array, order: int) -> Array:
 
 def _power(u: Array, k: Fraction) -> Array:
     base = np.where(u.real < 0, 0 if k.denominator > 1 else -u, u)
-    result: Array = np.where((u.real < 0) & (k % 2 == 1), -1, 1) * base ** float(k)
-    return result
+    return np.where((u.real < 0) & (k % 2 == 1), -1, 1) * base ** float(k)
 
 
 def _lift(value: Expression | Fraction | int) -> Expression:

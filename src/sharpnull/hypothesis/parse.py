@@ -117,8 +117,7 @@ def parse_value(text: str, space: ParameterSpace) -> Expression:
         raise reader.error(f"it stands for {values.size} parameters, so name one of {names}")
     if values.shape or not values.item().terms:
         raise reader.error("it must be one number that depends on the parameters, as p[0] is")
-    expression: Expression = values.item()
-    return expression
+    return values.item()
 
 
 @contextmanager

@@ -81,9 +81,8 @@ def polyhedron(space: ParameterSpace, clause: Clause, closed: bool) -> Polyhedro
 
     With `closed`, the faces where a variable is on its bound count too.
     """
-    if not clause.is_linear or any(
-        e.columns - set(range(space.size)) for e, _ in clause.constraints
-    ):
+    is_computed = any(c >= space.size for e, _ in clause.constraints for c in e.columns)
+    if is_computed or not clause.is_linear:
         return None
     equations = [e for e, relation in clause.constraints if relation == "="]
     equations += [total(map(variable, cells)) - 1 for cells in space.simplices]
@@ -161,14 +160,12 @@ def _relaxation_is_empty(
             low, high = value_range(Expression(0, {atom: Fraction(1)}), space)
             walls += [places[atom] - Fraction(low)] if low > -math.inf else []
             walls += [-places[atom] + Fraction(high)] if high < math.inf else []
-    planes = (
-        eliminate({}, [e for e, relation in constraints if relation == "=" and e.is_linear]) or {}
-    )
+    equations = [e for e, relation in constraints if relation == "=" and e.is_linear]
+    planes = eliminate({}, equations) or {}
     with suppress(ArithmeticError, ValueError):
         for e, relation in constraints:
-            if never_holds(
-                *value_range(e.substitute(lambda c: planes.get(c, variable(c))), space), relation
-            ):
+            on_planes = e.substitute(lambda c: planes.get(c, variable(c)))
+            if never_holds(*value_range(on_planes, space), relation):
                 return True
     linear = [(e.rebuild(lambda u: u, places), relation) for e, relation in constraints]
     solved = eliminate({}, [e for e, relation in linear if relation == "="])

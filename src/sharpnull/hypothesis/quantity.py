@@ -30,13 +30,9 @@ class Link(NamedTuple):
         return Link(self.kind, 1 / self.a, -self.b / self.a)
 
     def of(self, e: Expression) -> Expression:
-        match self.kind:
-            case "affine":
-                return e * self.a + self.b
-            case "power":
-                return e**self.a
-            case _:
-                return call(self.kind, e)
+        if self.kind == "affine":
+            return e * self.a + self.b
+        return e**self.a if self.kind == "power" else call(self.kind, e)
 
 
 class Quantity(NamedTuple):

@@ -224,8 +224,7 @@ class ParameterSpace:
 
     def describe(self, theta: Floats) -> str:
         """One point, in words."""
-        parts = [f"{name} = {show(theta[columns])}" for name, columns in self.columns.items()]
-        return listed(parts)
+        return listed([f"{name} = {show(theta[at])}" for name, at in self.columns.items()])
 
     def base(self, core: Expression) -> tuple[Expression, Bound, Bound]:
         """The monotone function of a `Quantity`'s core on which laws are stated, and its range."""

@@ -21,17 +21,10 @@ from sharpnull.numerics import Floats
 
 from .counts.model import CountModel
 
-
-class BinomialSpace(CellSpace):
-    usual = "p"
-
-    def __init__(self) -> None:
-        super().__init__([2])
-        self.declare("p", np.array(0))
-        self.derive("odds", variable(0) / variable(1))
-
-
-_ONE = BinomialSpace()
+_ONE = CellSpace([2])
+_ONE.declare("p", np.array(0))
+_ONE.derive("odds", variable(0) / variable(1))
+_ONE.usual = "p"
 
 
 class Binomial(AnyPrior, CountModel):
@@ -81,9 +74,7 @@ class Binomial(AnyPrior, CountModel):
 
     x = property(lambda self: self._counts(self.cells[:, 0]))
     n = property(lambda self: self._counts(self.cells.sum(axis=1)))
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"x": self.x, "n": self.n}
+    _arguments = ("x", "n")
 
     def _describe_one(self) -> str:
         return f"{self.x} of {self.n}"
@@ -146,9 +137,7 @@ class TwoBinomials(CountModel):
     n1 = property(lambda self: self._counts(self.cells[:, :2].sum(axis=1)))
     x2 = property(lambda self: self._counts(self.cells[:, 2]))
     n2 = property(lambda self: self._counts(self.cells[:, 2:].sum(axis=1)))
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"x1": self.x1, "n1": self.n1, "x2": self.x2, "n2": self.n2}
+    _arguments = ("x1", "n1", "x2", "n2")
 
     def _describe_one(self) -> str:
         return f"{self.x1} of {self.n1} against {self.x2} of {self.n2}"

@@ -51,16 +51,17 @@ class TableSpace(CellSpace):
             self.usual = "odds_ratio"
 
     def named_region(self, name: str) -> CellRegion:
-        return self._symmetry() if name == "symmetry" else self._alike()
-
-    def _p(self, i: int, j: int) -> Expression:
-        return variable(i * self.width + j)
-
-    def _alike(self) -> CellRegion:
         i, j = np.divmod(np.arange(self.size), self.width)
+        if name == "symmetry":
+            larger = np.maximum(i, j)
+            pair = larger * (larger + 1) // 2 + np.minimum(i, j)
+            return self.factorised(np.where(i == j, 1, 0.5), pair, -1, [int(pair.max()) + 1])
         if self.fixed:
             return self.factorised(1, j, -1, [self.width])
         return self.factorised(1, i, self.height + j, [self.height, self.width])
+
+    def _p(self, i: int, j: int) -> Expression:
+        return variable(i * self.width + j)
 
     def _alike_equations(self) -> Iterator[Expression]:
         if self.size == 4 and not self.fixed:
@@ -71,12 +72,6 @@ class TableSpace(CellSpace):
         column = [total(self._p(i, j) for i in rows) for j in columns]
         for i, j in product(rows[1:], columns[1:]):
             yield self._p(i, j) - (self._p(0, j) if self.fixed else row[i] * column[j])
-
-    def _symmetry(self) -> CellRegion:
-        i, j = np.divmod(np.arange(self.size), self.width)
-        larger = np.maximum(i, j)
-        pair = larger * (larger + 1) // 2 + np.minimum(i, j)
-        return self.factorised(np.where(i == j, 1, 0.5), pair, -1, [int(pair.max()) + 1])
 
 
 _multinomial_space = lru_cache(maxsize=64)(MultinomialSpace)
@@ -118,9 +113,7 @@ class Multinomial(CountModel):
         self._record(space, given.values, check(given), prior)
 
     counts = property(lambda self: self._counts(self.cells, (self.space.size,)))
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"counts": self.counts}
+    _arguments = ("counts",)
 
     def _describe_one(self) -> str:
         return f"counts {show(self.counts)}"
@@ -200,9 +193,7 @@ class Table(CountModel):
 
     counts = property(lambda self: self._counts(self.cells, (self.space.height, self.space.width)))
     fixed = property(lambda self: self.space.fixed)
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"counts": self.counts, "fixed": self.fixed}
+    _arguments = ("counts", "fixed")
 
     def effect_of(self, hypothesis: Hypothesis) -> Effect | None:
         from .stratified.conditional import of_two_by_two
@@ -216,10 +207,10 @@ class Table(CountModel):
 
     def reference_set(self, null: Null, table: Floats) -> Conditioned | None:
         k = self.space.height
-        if null.name != "symmetry":
-            if null.name:
-                return Margins(table.reshape(k, -1))
+        if not null.name:
             return super().reference_set(null, table)
+        if null.name != "symmetry":
+            return Margins(table.reshape(k, -1))
         pairs = [
             sorted({i * k + j, j * k + i}) for i, j in combinations_with_replacement(range(k), 2)
         ]

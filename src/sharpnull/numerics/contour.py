@@ -263,9 +263,3 @@ def saddle_tail(d: float, g: Transform) -> tuple[float, float]:
         tilt /= 8.0
     chernoff = height - at_one + math.log(abs(centre - 1.0))  # a bound on the log of this side
     return 0.0, math.exp(chernoff) if chernoff < -37.0 and not upper else math.inf  # below EPS
-
-
-@helper
-def contour_tail(d: float, g: Transform) -> tuple[float, float]:
-    """log P(D ≥ d) and its error, by the contour that suits."""
-    return talbot_tail(d, g) if suits_talbot(d, g) else saddle_tail(d, g)

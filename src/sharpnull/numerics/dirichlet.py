@@ -65,9 +65,7 @@ def _deficits(a: Floats, theta: Floats, edges: Ints, out: Floats) -> None:
 
 def deficits(a: Floats, theta: Floats, edges: Ints) -> Floats:
     """The deficit of each row's point."""
-    out = np.empty(len(a))
-    _deficits(a, np.ascontiguousarray(theta), edges, out)
-    return out
+    return _deficits.values(a, np.ascontiguousarray(theta), edges)
 
 
 @helper

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import Floats
-from .contour import GAMMA, contour_tail
+from .contour import GAMMA, saddle_tail, suits_talbot, talbot_tail
 from .jit import Kernel, scratch
 from .series import TERMS, TOLERANCE, bernoulli_table, series_tail
 
@@ -103,5 +103,6 @@ def _factor_tails(
             if not (negative or shifted):
                 log_ev, error = series_tail(d, nu, a, rho, power, table_row, gammas, table, work)
             if error > TOLERANCE * max(1.0, -log_ev):
-                log_ev, error = contour_tail(d, (a, rho, power, shift, size))
+                g = (a, rho, power, shift, size)
+                log_ev, error = talbot_tail(d, g) if suits_talbot(d, g) else saddle_tail(d, g)
         out[0, row], out[1, row] = log_ev, error

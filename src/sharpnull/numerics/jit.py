@@ -135,6 +135,11 @@ class Kernel:
             self._lost += spent
         return None
 
+    def values(self, rows: np.ndarray[Any, Any], *rest: Any) -> Floats:
+        """Run a loop that gives one number for each row."""
+        self(rows, *rest, out := np.empty(len(rows)))
+        return out
+
     def finish(self, rows: np.ndarray[Any, Any], *rest: Any) -> None:
         """Run on the hard rows that another kernel left. A handful is not worth a compiler."""
         self._left += len(rows)

@@ -28,8 +28,7 @@ def standardise(log_ev: Floats, dim: int, null_dim: int) -> Floats:
     if null_dim == 0:
         return np.exp(log_ev)
     if dim == 2:  # the inverse is elementary, which spares a locus the import of SciPy
-        _one_of_two(np.ascontiguousarray(log_ev), out := np.empty(len(log_ev)))
-        return out
+        return _one_of_two.values(np.ascontiguousarray(log_ev))
     from scipy.special import gammaincc
 
     return np.asarray(gammaincc((dim - null_dim) / 2, normal_deficit(log_ev, dim)), float)

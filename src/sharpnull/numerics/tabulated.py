@@ -62,4 +62,4 @@ def _chebyshev(twice: Floats, series: Floats) -> Floats:
         spare -= before
         spare += series[degree]
         last, before, spare = spare, last, before
-    return np.asarray(last)
+    return last

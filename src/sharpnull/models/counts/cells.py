@@ -167,13 +167,10 @@ class CellSpace(ParameterSpace):
     def equivalents(self, base: Expression, value: Fraction) -> list[Expression]:
         """The three contrasts of two groups agree on which proportion is the greater."""
         found = self.contrast(base)
-        if (
-            not found
-            or found.name not in OF_TWO_GROUPS
-            or value != (0 if found.name == "risk_difference" else 1)
-        ):
+        if not found or found.name not in OF_TWO_GROUPS:
             return []
-        if any(len(self.simplex_of(group[0])) > 2 for group in found.groups):
+        equal = 0 if found.name == "risk_difference" else 1
+        if value != equal or any(len(self.simplex_of(group[0])) > 2 for group in found.groups):
             return []
         p1, q1, p2, q2 = (variable(cell) for (cell,) in found.groups)
         return [p1 - p2, p1 / p2 - 1, p1 * q2 / (q1 * p2) - 1]

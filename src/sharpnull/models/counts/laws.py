@@ -26,9 +26,7 @@ class ContrastLaw(Law):
         self.data, self.kind = shapes, kind
 
     def log_tail(self, data: Floats, t: Floats, side: int) -> Floats:
-        out = np.empty(len(data))
-        contrasts.evaluate(data, t, self.kind, side, out)
-        return refuse_nan(out)
+        return refuse_nan(contrasts.evaluate.values(data, t, self.kind, side))
 
     def log_density(self, data: Floats, t: Floats) -> Floats:
         finite = np.isfinite(t)
@@ -36,9 +34,8 @@ class ContrastLaw(Law):
         return np.where(finite, logs, -np.inf)
 
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
-        out = np.empty(len(data))
-        contrasts.quantiles(data, log_share, normal_scores(log_share), self.kind, side, out)
-        return refuse_nan(out)
+        z = normal_scores(log_share)
+        return refuse_nan(contrasts.quantiles.values(data, log_share, z, self.kind, side))
 
     def mean(self, scale: Scale) -> Floats:
         a1, b1, a2, b2 = self.data.T

@@ -52,6 +52,7 @@ class CountModel(ConjugateModel):
     space: CellSpace
     cells: Floats  # one row a table
     weights: Weights  # of the prior
+    _arguments: tuple[str, ...]  # the attributes that the constructor takes, apart from the prior
 
     def _record(self, space: CellSpace, cells: Floats, shape: tuple[int, ...], prior: Any) -> None:
         cells = cells.reshape(-1, space.size)
@@ -66,20 +67,17 @@ class CountModel(ConjugateModel):
                     "use a positive prior, such as 'jeffreys'"
                 )
 
-    def _arguments(self) -> dict[str, Any]:
-        """The constructor's arguments, apart from the prior."""
-        raise NotImplementedError
-
     def _describe_one(self) -> str:
         """The data of a lone table, in words."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        prior = self.given_prior
-        arguments = self._arguments() | ({} if prior == 1 else {"prior": prior})
+        given = {name: getattr(self, name) for name in self._arguments}
+        if self.given_prior != 1:
+            given["prior"] = self.given_prior
         shown = (
             f"{name}={show(value) if isinstance(value, np.ndarray) else repr(value)}"
-            for name, value in arguments.items()
+            for name, value in given.items()
             if value is not None
         )
         return f"{type(self).__name__}({', '.join(shown)})"
@@ -237,9 +235,8 @@ class CountModel(ConjugateModel):
             return self.bayes_factor_of_laws(hypothesis, null_prior)
         if null.is_point:
             refuse_null_prior(null_prior, hypothesis)
-            under_null = log_likelihood(
-                counts, np.tile(null.centre, (len(counts), 1)), self.space.edges
-            )
+            theta = np.tile(null.centre, (len(counts), 1))
+            under_null = log_likelihood(counts, theta, self.space.edges)
             return LogBayesFactor(under_null - self.log_evidence(counts), "a point mass")
         if isinstance(null.region, ClosedForm) and isinstance(null.region.form, Factorisation):
             return self._of_factors(null.region.form, null_prior)
@@ -261,9 +258,8 @@ class CountModel(ConjugateModel):
         alpha = (collect(weights[None]) / collect(np.ones((1, space.size))))[0]
         if null_prior is not None:
             alpha[free] = dirichlet_weights(null_prior, shown, "null_prior")
-        words = describe(dirichlet_weights(alpha[free], shown), shown).replace(
-            " for each group", " each"
-        )
+        words = describe(dirichlet_weights(alpha[free], shown), shown)
+        words = words.replace(" for each group", " each")
         if not alpha.all():
             raise improper(words)
         factors, under_null = log_ordinate(collect(counts), alpha, form.groups)

@@ -295,9 +295,8 @@ class Maximised(NullLaw):
         self._worst = start
 
     def _at(self, point: Floats) -> ListedLaw:
-        return ListedLaw(
-            self.method, self.how, self.log_evs, self.envelope.outcomes.log_chances(point)
-        )
+        log_chances = self.envelope.outcomes.log_chances(point)
+        return ListedLaw(self.method, self.how, self.log_evs, log_chances)
 
     def log_tail(self, log_ev: float) -> float:
         point = self.envelope.highest(self.log_evs <= with_ties(log_ev))[1]

@@ -6,6 +6,7 @@ A row of data holds the pairs that differ one way, those that differ the other w
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from sharpnull.distributions.tails import LOG_HALF, Statistic, normal_scores
 from sharpnull.numerics import Floats
 from sharpnull.numerics.beta import log_beta_cdf
 from sharpnull.numerics.quadrature import log_integral
-from sharpnull.numerics.roots import Derivatives, solve
+from sharpnull.numerics.roots import invert
 from sharpnull.numerics.special import log_add
 
 
@@ -32,45 +33,42 @@ class _OfPairs(Pivot):
     def log_below(self, b: float, c: float, rest: float, difference: float) -> float:
         """The log p-value of a difference, against greater ones."""
 
-    def _tail(self, row: tuple[float, ...], t: float) -> Derivatives:
-        with np.errstate(all="ignore"):
-            return self.log_below(row[0], row[1], row[2], math.tanh(t)), 0.0, 0.0
-
-    def _rows(self, data: Floats, side: int) -> list[tuple[float, ...]]:
-        return [(b, c, rest) if side > 0 else (c, b, rest) for b, c, rest in data.tolist()]
+    @np.errstate(all="ignore")
+    def _tail(self, b: float, c: float, rest: float, t: float) -> float:
+        return self.log_below(b, c, rest, math.tanh(t))
 
     def log_tail(self, data: Floats, t: Floats, side: int) -> Floats:
-        pairs = zip(self._rows(data, side), t, strict=True)
-        return np.array([self._tail(row, side * at)[0] for row, at in pairs])
+        return np.fromiter(map(self._tail, *_counts(data, side), side * t), float)
 
     def statistic(self, data: Floats, t: Floats) -> Statistic | None:
         return Statistic("count", data[:, 0])
 
+    def _limit(self, b: float, c: float, rest: float, log_share: float, z: float) -> float:
+        tail, n = partial(self._tail, b, c, rest), b + c + rest + 2
+        if tail(-math.inf) >= log_share:
+            return -math.inf
+        spread = math.sqrt(b + c + 1) / n
+        return invert(tail, log_share, math.atanh((b - c) / n) + z * spread, 0.3 * spread)
+
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
-        limits = []
-        rows = self._rows(data, side)
-        for row, goal, z in zip(rows, log_share, normal_scores(log_share), strict=True):
-            b, c, n = row[0], row[1], sum(row) + 2
-            spread = math.sqrt(b + c + 1) / n
-            is_open = self._tail(row, -math.inf)[0] >= goal
-            guess = math.atanh((b - c) / n) + z * spread
-            limits.append(
-                -math.inf if is_open else solve(self._tail, row, goal, guess, 0.3 * spread)
-            )
-        return side * np.array(limits, float)
+        limits = map(self._limit, *_counts(data, side), log_share, normal_scores(log_share))
+        return side * np.fromiter(limits, float)
+
+    def _median(self, b: float, c: float, rest: float) -> float:
+        def balance(t: float) -> float:
+            return self._tail(b, c, rest, t) - self._tail(c, b, rest, -t)
+
+        with np.errstate(divide="ignore"):
+            t = float(np.arctanh((b - c) / max(b + c + rest, 1)))
+        return t if b == c or math.isinf(t) else invert(balance, 0.0, t, 0.1 * abs(t))
 
     def median(self, data: Floats) -> Floats:
-        def balance(row: tuple[float, ...], t: float) -> Derivatives:
-            return self._tail(row, t)[0] - self._tail((row[1], row[0], row[2]), -t)[0], 0.0, 0.0
+        return np.fromiter(map(self._median, *_counts(data, 1)), float)
 
-        found = []
-        for b, c, rest in data.tolist():
-            start = (b - c) / max(b + c + rest, 1)
-            is_settled = b == c or abs(start) == 1
-            with np.errstate(divide="ignore"):
-                t = float(np.arctanh(start))
-            found.append(t if is_settled else solve(balance, (b, c, rest), 0.0, t, 0.1 * abs(t)))
-        return np.array(found, float)
+
+def _counts(data: Floats, side: int) -> tuple[list[float], list[float], list[float]]:
+    b, c, rest = data.T.tolist()
+    return (b, c, rest) if side > 0 else (c, b, rest)
 
 
 class PairedMelded(_OfPairs):

@@ -113,9 +113,8 @@ class CountTest:
             return near.expect(points, self._region(near, points))
         if near:  # one proportion, whose threshold does not depend on the data
             cut = null_law(self.model, 0, 0.0, self.options).threshold(self.options.alpha)[0]
-            return near.expect(
-                points, log_evalues_of(self.model, near.tables, self.options) <= with_ties(cut)
-            )
+            log_evs = log_evalues_of(self.model, near.tables, self.options)
+            return near.expect(points, log_evs <= with_ties(cut))
         return self.whole.expect(points, self._region(self.whole, points)) if self.whole else None
 
     def size(self, point: Floats) -> float:

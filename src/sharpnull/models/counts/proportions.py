@@ -28,12 +28,6 @@ def _facing(cells: Floats, side: int) -> Floats:
     return cells[:, ::-1].copy() if cells.shape[1] == 2 else cells.take([2, 3, 0, 1], axis=1)
 
 
-def _run(kernel: Kernel, rows: Floats, *arguments: object) -> Floats:
-    out = np.empty(len(rows))
-    kernel(rows, *arguments, out)
-    return out
-
-
 class Central(Pivot):
     """Exact or mid-P tails of the binomial, or of a 2x2 table given its margins."""
 
@@ -42,14 +36,14 @@ class Central(Pivot):
         self.share = 0.5 if method.endswith("midp") else 1.0
 
     def log_tail(self, data: Floats, t: Floats, side: int) -> Floats:
-        return _run(discrete.tails, _facing(data, side), side * t, self.share)
+        return discrete.tails.values(_facing(data, side), side * t, self.share)
 
     def statistic(self, data: Floats, t: Floats) -> Statistic | None:
         return Statistic("count", data[:, 0])
 
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
         z = normal_scores(log_share)
-        return side * _run(discrete.limits, _facing(data, side), log_share, z, self.share)
+        return side * discrete.limits.values(_facing(data, side), log_share, z, self.share)
 
     def median(self, data: Floats) -> Floats:
         half = np.full(len(data), LOG_HALF)
@@ -63,12 +57,12 @@ class Ordered(Central):
     has_cdf = False
 
     def log_two_sided(self, data: Floats, t: Floats) -> Floats:
-        return _run(discrete.ordered_tails, data, t, self.share, self.method == "blaker")
+        return discrete.ordered_tails.values(data, t, self.share, self.method == "blaker")
 
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
         """The limit of the two-sided test whose size is twice the share."""
         arguments = log_share + LOG_2, normal_scores(log_share), self.share, self.method == "blaker"
-        return side * _run(discrete.ordered_limits, _facing(data, side), *arguments)
+        return side * discrete.ordered_limits.values(_facing(data, side), *arguments)
 
     def _matching(self, data: Floats, t: Floats, log_tail: Floats) -> Floats:
         return self.log_two_sided(data, t) - LOG_2 - 1e-12
@@ -92,17 +86,17 @@ class Melded(Pivot):
         if not t.any():
             return Central("exact", data).log_tail(data, t, side)
         shapes = self._shapes(data, side)
-        return refuse_nan(_run(contrasts.evaluate, shapes, side * t, self.kind, contrasts.BELOW))
+        return refuse_nan(contrasts.evaluate.values(shapes, side * t, self.kind, contrasts.BELOW))
 
     def statistic(self, data: Floats, t: Floats) -> Statistic | None:
         return Statistic("count", data[:, 0])
 
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
         arguments = log_share, normal_scores(log_share), self.kind, contrasts.BELOW
-        return side * refuse_nan(_run(contrasts.quantiles, self._shapes(data, side), *arguments))
+        return side * refuse_nan(contrasts.quantiles.values(self._shapes(data, side), *arguments))
 
     def median(self, data: Floats) -> Floats:
-        return refuse_nan(_run(contrasts.melded_medians, data, self.kind))
+        return refuse_nan(contrasts.melded_medians.values(data, self.kind))
 
 
 class Jeffreys(Pivot):
@@ -158,10 +152,10 @@ class Inverted(ScorePivot):
         self.kernel, self.options, self.method, self.data = kernel, options, method, cells
 
     def score(self, data: Floats, t: Floats, side: int) -> Floats:
-        return side * _run(self.kernel, data, t, False, *self.options)
+        return side * self.kernel.values(data, t, False, *self.options)
 
     def at_score(self, data: Floats, z: Floats, side: int) -> Floats:
-        return side * _run(self.kernel, _facing(data, side), z, True, *self.options)
+        return side * self.kernel.values(_facing(data, side), z, True, *self.options)
 
 
 class AgrestiCoull(ScorePivot):
@@ -171,7 +165,7 @@ class AgrestiCoull(ScorePivot):
         self.method, self.data = method, cells
 
     def score(self, data: Floats, t: Floats, side: int) -> Floats:
-        return side * _run(scores.agresti_coull, data, t)
+        return side * scores.agresti_coull.values(data, t)
 
     def at_score(self, data: Floats, z: Floats, side: int) -> Floats:
         x, y = data.T[::side]

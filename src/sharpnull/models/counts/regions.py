@@ -205,22 +205,21 @@ class Pooled(NamedTuple):
         return Fit(theta, np.where(signed, np.nan, found), np.zeros(len(a)))
 
 
+def _at_odds(odds: Fraction) -> CellRegion:
+    return cast(CellRegion, _PAIR.pinned({(0,): odds / (1 + odds)}))
+
+
 def level_sets(
     space: CellSpace, quantity: Quantity, contrast: Contrast
 ) -> Callable[[Fraction], CellRegion] | None:
     """The region where a base has each value, if its best point has a closed form."""
-
-    def of_two_groups(value: Fraction) -> CellRegion:
-        return Pooled(space, contrast, TWO_GROUPS.where(contrast.name, value))
-
-    def of_ratio(value: Fraction) -> CellRegion:
-        return Pooled(space, contrast, cast(CellRegion, _PAIR.pinned({(0,): value / (1 + value)})))
-
     if own := space.level_sets(quantity, contrast):
         return own
     if contrast.name in OF_TWO_GROUPS:
-        return of_two_groups
-    return of_ratio if contrast.name == SHARE else None
+        return lambda value: Pooled(space, contrast, TWO_GROUPS.where(contrast.name, value))
+    if contrast.name == SHARE:
+        return lambda odds: Pooled(space, contrast, _at_odds(odds))
+    return None
 
 
 # A profile likelihood asks about one contrast at dozens of values.
@@ -388,13 +387,11 @@ class ClauseRegion:
 
     @cached_property
     def _searched(self) -> Searched:
-
         flat = self._polytope
         zeros = [Constraint(variable(int(cell)), "=") for cell in np.flatnonzero(~flat.support)]
         curved = [c for c in self.constraints if not c.expression.is_linear]
-        return Searched(
-            self.space, Clause((), (*zeros, *flat.constraints, *curved), self.clause.guards)
-        )
+        clause = Clause((), (*zeros, *flat.constraints, *curved), self.clause.guards)
+        return Searched(self.space, clause)
 
 
 def _is_sum(within: Range) -> bool:

@@ -103,9 +103,6 @@ class CellSurprise(ConjugateSurprise):
         used = a != 0
         return (logs[:, used] - np.log(theta[used])) @ a[used]
 
-    def is_bounded(self, row: int) -> bool:
-        return bool(self.exponents[row].min() >= 0)
-
     def is_regular(self, fit: Fit) -> Bools:
         return are_enough(self.space.block_sums(self.counts) * fit.theta)
 

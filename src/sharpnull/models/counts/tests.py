@@ -43,33 +43,30 @@ def exact_test(model: "CountModel", null: Null, method: str, options: TestOption
     """The probability of the tables that are no likelier than the one seen."""
     draws, seed = check_draws(options.draws), fixed_seed(options.rng)
     tie_share = 0.5 if method == "minlike-midp" else 1.0
-    log_p, error = np.zeros((2, len(model.distinct)))
-    for row, table in enumerate(progress(model.distinct, "Exact tests", len(log_p))):
-        law = model.reference_set(null, table)
-        assert law
-        seen = law.log_weight(table.astype(np.int64)[None])[0]
+
+    def log_p_and_error(table: Floats) -> tuple[float, float]:
+        law = cast(Conditioned, model.reference_set(null, table))
+        if (seen := law.log_weight(table.astype(np.int64)[None])[0]) == -np.inf:
+            return -np.inf, 0.0
         slack = 1e-13 * (abs(seen) + len(table) * math.sqrt(table.sum() + 1))
 
-        def counted(
-            tables: Ints, law: Conditioned = law, seen: float = seen, slack: float = slack
-        ) -> Floats:
+        def counted(tables: Ints) -> Floats:
             gap = law.log_weight(tables) - seen
             return np.where(np.abs(gap) <= slack, tie_share, gap < 0)
 
-        if seen == -np.inf:
-            log_p[row] = -np.inf
-        elif method != "monte-carlo" and (listed := law.listed()):
+        if method != "monte-carlo" and (listed := law.listed()):
             weights = counted(listed[0])
-            logs = listed[1][weights > 0] + np.log(weights[weights > 0])
-            log_p[row] = min(log_total(logs), 0)
-        else:
-            hits = done = 0
-            for tables in law.sample(draws, generator(seed)):
-                hits, done = hits + counted(tables).sum(), done + len(tables)
-                if options.draws is None and hits >= _ENOUGH_HITS:
-                    break
-            p = (hits + 1) / (done + 1)  # counting the table seen makes it valid
-            log_p[row], error[row] = math.log(p), p_value_error(p, done)
+            return min(log_total(listed[1][weights > 0] + np.log(weights[weights > 0])), 0.0), 0.0
+        hits = done = 0
+        for tables in law.sample(draws, generator(seed)):
+            hits, done = hits + counted(tables).sum(), done + len(tables)
+            if options.draws is None and hits >= _ENOUGH_HITS:
+                break
+        p = (hits + 1) / (done + 1)  # counting the table seen makes it valid
+        return math.log(p), p_value_error(p, done)
+
+    tables = progress(model.distinct, "Exact tests", model.rows)
+    log_p, error = np.reshape([*map(log_p_and_error, tables)], (-1, 2)).T
     return TestOutcome(method, log_p, 0, error if error.any() else None)
 
 
@@ -78,9 +75,8 @@ def pearson_test(model: "CountModel", null: Null, method: str, options: TestOpti
     fit = null.fit(model.distinct)
     raise_if_failed(fit, options.hypothesis, model.locate)
     statistic, used = _pearson(model, _central(model, null.hypothesis, fit.theta), method)
-    return TestOutcome.of_chi2(
-        method, statistic, model.degrees_of_freedom(null, used).astype(float)
-    )
+    df = model.degrees_of_freedom(null, used).astype(float)
+    return TestOutcome.of_chi2(method, statistic, df)
 
 
 def _central(model: "CountModel", hypothesis: Hypothesis, theta: Floats) -> Floats:
@@ -155,9 +151,7 @@ def _methods(space: CellSpace, contrast: Contrast) -> tuple[str, ...]:
     """The default is first. For pairs it is exact, as McNemar's test is."""
     cells = [cell for group in contrast.groups for cell in group]
     is_paired = contrast.name == SHARE and len(cells) < len(space.simplex_of(cells[0]))
-    return tuple(
-        dict.fromkeys([*(["exact"] if is_paired else []), *METHODS.get(contrast.name, ())])
-    )
+    return ("exact", *METHODS[SHARE]) if is_paired else tuple(METHODS[contrast.name])
 
 
 def pivot(model: "CountModel", quantity: Quantity, method: str | None) -> Pivoted | None:
@@ -268,7 +262,6 @@ def _excess(cells: Floats) -> tuple[Floats, Floats]:
 
 
 def _of_table(model: "CountModel", options: TestOptions) -> TestOutcome | None:
-
     null = null_of(options.hypothesis)
     is_equations = all(c.relation == "=" for c in null.pieces[0].clause.constraints)
     if len(null.pieces) > 1 or null.is_composite or not is_equations:

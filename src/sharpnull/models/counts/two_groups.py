@@ -38,24 +38,15 @@ class TwoBinomialsSpace(CellSpace):
 
     def where(self, contrast: str, value: Fraction) -> CellRegion:
         """The set on which one of the three contrasts has a value."""
-        forms = {
-            "odds_ratio": self._at_odds_ratio,
-            "risk_ratio": self._at_risk_ratio,
-            "risk_difference": self._at_difference,
-        }
-        return forms[contrast](value)
-
-    def _at_odds_ratio(self, ratio: Fraction) -> CellRegion:
-        form = OddsRatios(*np.full((2, 1), float(ratio)))
-        return self.equal if ratio == 1 else ClosedForm(form, self.edges, 1)
-
-    def _at_risk_ratio(self, ratio: Fraction) -> CellRegion:
-        top = min(Fraction(1), 1 / ratio)
-        return self._line((Fraction(0), Fraction(0)), (ratio * top, top))
-
-    def _at_difference(self, difference: Fraction) -> CellRegion:
-        above, below = max(difference, Fraction(0)), max(-difference, Fraction(0))
-        return self._line((above, below), (1 - below, 1 - above))
+        zero = Fraction(0)
+        if contrast == "risk_difference":
+            above, below = max(value, zero), max(-value, zero)
+            return self._line((above, below), (1 - below, 1 - above))
+        if contrast == "risk_ratio":
+            top = min(Fraction(1), 1 / value)
+            return self._line((zero, zero), (value * top, top))
+        form = OddsRatios(*np.full((2, 1), float(value)))
+        return self.equal if value == 1 else ClosedForm(form, self.edges, 1)
 
     def _line(self, *ends: tuple[Fraction, Fraction]) -> CellRegion:
         """The straight line between two values of (p1, p2)."""

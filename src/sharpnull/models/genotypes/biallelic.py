@@ -85,9 +85,7 @@ def _exact(counts: Floats, deficits: Floats, side: int, share: float, out: Float
 def exact_log_p(counts: Floats, side: int, midp: bool, deficits: Floats | None = None) -> Floats:
     """The exact test of Wigginton, Cutler and Abecasis (2005), given any deficits at hand."""
     deficits = fit_equilibrium(counts)[1] if deficits is None else deficits
-    out = np.empty(len(counts))
-    _exact(counts, deficits, side, 0.5 if midp else 1.0, out)
-    return out
+    return _exact.values(counts, deficits, side, 0.5 if midp else 1.0)
 
 
 def chi2_log_p(counts: Floats, side: int, corrected: bool) -> Floats:

@@ -228,7 +228,7 @@ def carried_alleles(tables: Counts, alleles: int) -> Iterator[tuple[Ints, int, C
         yield rows, k, np.take_along_axis(tables[rows], columns, axis=-1)
 
 
-class Pairings:
+class Pairings(Conditioned):
     """All the tables that have these allele counts, with their probabilities.
 
     `males` is the number of hemizygous males, or None for tables without their cells.
@@ -262,10 +262,11 @@ class Pairings:
         return float(log_table_bound(-np.sort(-self.pool[None, :-1]), np.array([self.males]))[0])
 
     def log_probability(self, tables: Ints) -> Floats:
-        lf, out = self.log_factorials, np.empty(len(tables))
-        _log_weights(tables, self.alleles, lf, out)
+        lf = self.log_factorials
         scale = lf[self.pairs] + lf[self.males] + lf[self.pool[:-1]].sum() - lf[self.copies]
-        return out + float(scale + self.pairs * _LOG_2)
+        return _log_weights.values(tables, self.alleles, lf) + float(scale + self.pairs * _LOG_2)
+
+    log_weight = log_probability
 
     def enumerate(self) -> Iterator[tuple[Ints, Floats]]:
         """Every table once, in batches, with its log probability. See `log_size` first."""
@@ -293,8 +294,13 @@ class Pairings:
             pools[:, j] -= x
             stack.append((cell - 1, pools, tables))
 
+    def listed(self) -> tuple[Ints, Floats] | None:
+        if self.log_size > math.log(_MOST_LISTED / self.cells):
+            return None
+        tables, logs = zip(*self.enumerate(), strict=True)
+        return np.concatenate(tables), np.concatenate(logs)
+
     def sample(self, draws: int, rng: np.random.Generator) -> Iterator[Ints]:
-        """Independent tables, in batches."""
         people = self.pairs + self.males
         # Shuffling costs a step for each person, and drawing many steps for each cell.
         shuffled = people < PEOPLE_PER_CELL * self.cells
@@ -323,22 +329,3 @@ def log_table_bound(copies: Floats | Ints, males: Floats | Ints) -> Floats:
     ways = gammaln(rarer + commoner + 1) - gammaln(rarer + 1) - gammaln(commoner + 1)
     ways[:, :1] = np.log1p(rarer[:, :1] // 2)
     return (ways + np.log1p(np.minimum(rarer, males[:, None]))).sum(axis=1)
-
-
-class SameAlleles(Conditioned):
-    """Genotype tables with the allele counts of a given one."""
-
-    def __init__(self, table: Floats, alleles: int) -> None:
-        self._law = Pairings.like(table, alleles)
-
-    def listed(self) -> tuple[Ints, Floats] | None:
-        if self._law.log_size > math.log(_MOST_LISTED / self._law.cells):
-            return None
-        tables, logs = zip(*self._law.enumerate(), strict=True)
-        return np.concatenate(tables), np.concatenate(logs)
-
-    def sample(self, draws: int, rng: np.random.Generator) -> Iterator[Ints]:
-        return self._law.sample(draws, rng)
-
-    def log_weight(self, tables: Ints) -> Floats:
-        raise NotImplementedError  # the exact test has kernels of its own

@@ -76,6 +76,8 @@ class Genotypes(CountModel):
     """
 
     space: GenotypeSpace
+    _arguments = ("counts", "males")
+    free_parameters = "the allele frequencies"
 
     def __init__(
         self, counts: ArrayLike, males: ArrayLike | None = None, prior: Any = None
@@ -130,14 +132,9 @@ class Genotypes(CountModel):
             return None
         return self._counts(self.cells[:, self.space.genotypes :], (self.space.alleles,))
 
-    def _arguments(self) -> dict[str, Any]:
-        return {"counts": self.counts, "males": self.males}
-
     def _describe_one(self) -> str:
         males = f", males {show(self.males)}" if self.space.has_males else ""
         return f"genotypes {show(self.counts)}{males}"
-
-    free_parameters = "the allele frequencies"
 
     def quantities(self, hypothesis: Hypothesis) -> list[Quantity]:
         if hypothesis.name:
@@ -163,10 +160,10 @@ class Genotypes(CountModel):
         return TestOutcome(method, log_p, shown, error, statistic=statistic)
 
     def reference_set(self, null: Null, table: Floats) -> Conditioned | None:
-        from .levene import SameAlleles
+        from .levene import Pairings
 
         if null.name:
-            return SameAlleles(table, self.space.alleles)
+            return Pairings.like(table, self.space.alleles)
         return super().reference_set(null, table)
 
     def true_cells(self, truth: dict[str, Floats]) -> tuple[Floats | None, str]:

@@ -41,18 +41,18 @@ def equilibrium_log_p(
     refined = "-" in method
     if side:
         tables = np.ascontiguousarray(tables[:, : alleles * (alleles + 1) // 2])
+    of_two_alleles = hwe.exact_log_p if method.startswith("minlike") else hwe.chi2_log_p
     if tables.shape[1] == 3:
-        test = hwe.exact_log_p if method.startswith("minlike") else hwe.chi2_log_p
-        return method, test(tables, side, refined), None
+        return method, of_two_alleles(tables, side, refined), None
     log_p, error = np.zeros((2, len(tables)))
     seed, share = fixed_seed(rng), 0.5 if refined else 1.0
     for rows, carried, part in carried_alleles(tables, alleles):
-        if method.startswith("chi2"):
+        if part.shape[1] == 3:
+            log_p[rows] = of_two_alleles(part, side, refined)
+        elif method.startswith("chi2"):
             log_p[rows] = _chi2_log_p(part, carried, side, refined)
         elif carried > 2:
             log_p[rows], error[rows] = multiallelic_log_p(part, carried, side, share, draws, seed)
-        elif part.shape[1] == 3:
-            log_p[rows] = hwe.exact_log_p(part, side, refined)
         else:
             log_p[rows] = xlinked_log_p(part, share)
     return method, log_p, error if error.any() else None
@@ -62,8 +62,6 @@ def _chi2_log_p(tables: Floats, alleles: int, side: int, corrected: bool) -> Flo
     """Pearson's test, or for one side the normal approximation to the score for inbreeding."""
     from scipy.special import log_ndtr
 
-    if tables.shape[1] == 3:
-        return hwe.chi2_log_p(tables, side, corrected)
     if side:
         (i, j), (q, females, _) = np.tril_indices(alleles), _margins(tables, alleles)
         if corrected:

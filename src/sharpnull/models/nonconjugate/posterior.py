@@ -130,14 +130,14 @@ class QuadraturePosterior(Univariate):
     def _place(self, p: Floats) -> Floats:
         with np.errstate(divide="ignore", over="ignore"):
             part = np.maximum((p - self.prior.low) / self.width, 0)
-            return np.asarray(np.log(part) if self.endless else logit(np.minimum(part, 1)))
+            return np.log(part) if self.endless else logit(np.minimum(part, 1))
 
     def position(self, t: Floats) -> Floats:
         return self._place(self.likelihood.cells_at(t)[:, 0])
 
     def on_line(self, s: Floats) -> Floats:
         p, q = self.cells(s).T
-        return np.asarray(np.log(p) - np.log(q))
+        return np.log(p) - np.log(q)
 
     def log_density(self, t: Floats) -> Floats:
         joint = self.log_joint(self.likelihood.cells_at(t))
@@ -287,7 +287,7 @@ class _GammaShape(Continuous):
 
     def log_pdf(self, p: Floats) -> Floats:
         ((a, b),) = self.gammas.pairs
-        return np.asarray(xlogy(a - 1, p) - b * p)
+        return xlogy(a - 1, p) - b * p
 
     def between(self, low: float, high: float) -> float:
         """For the slivers at the two ends, of which only that at 0 can matter."""

@@ -40,7 +40,7 @@ class Continuous:
         self._is_cut = self.share < 1 - 1e-12
 
     def log_pdf(self, p: Floats) -> Floats:
-        return np.asarray(np.asarray(self.given.logpdf(p), float) - math.log(self.share))
+        return np.asarray(self.given.logpdf(p), float) - math.log(self.share)
 
     def between(self, low: float, high: float) -> float:
         return float(self.given.cdf(high) - self.given.cdf(low)) / self.share

@@ -87,11 +87,8 @@ class RateModel(ConjugateModel):
     def _exposure(self, group: int) -> Any:
         return self.expand(self.exposures[:, group])
 
-    def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._names}
-
     def __repr__(self) -> str:
-        shown = [f"{name}={show(value)}" for name, value in self._arguments().items()]
+        shown = [f"{name}={show(getattr(self, name))}" for name in self._names]
         if not self.is_conjugate:
             shown.append(f"prior={self.given_prior}")
         elif set(self.gammas.pairs) != {(1, 0)}:
@@ -134,11 +131,10 @@ class RateModel(ConjugateModel):
 
     def log_rate_reading(self, hypothesis: Hypothesis) -> ScalarHypothesis | None:
         """The hypothesis as one about a lone rate or about rate1 / rate2, if it is that."""
-        readings = hypothesis.readings
-        return next(
-            (r for r in readings if len(scales_in(r.quantity.base, self.space)) == self.space.size),
-            None,
-        )
+        for null in hypothesis.readings:
+            if len(scales_in(null.quantity.base, self.space)) == self.space.size:
+                return null
+        return None
 
     def draw(self, row: int, draws: int, rng: np.random.Generator) -> Floats:
         shapes = self.counts[row] + self.gammas.shapes
@@ -201,9 +197,10 @@ class RateModel(ConjugateModel):
         return LogBayesFactor(log_bf01, words, tolerance=tolerance)
 
     def pivot(self, quantity: Quantity, method: str | None) -> Pivoted:
+        x, t = self.counts, self.exposures
         if groups := scales_in(quantity.base, self.space):
-            return rate_pivot(self, groups, method)
-        return difference_pivot(self, quantity.base, method) or super().pivot(quantity, method)
+            return rate_pivot(x, t, groups, method)
+        return difference_pivot(x, t, quantity.base, method) or super().pivot(quantity, method)
 
     def estimating_equation(self, quantity: Quantity) -> Floats | None:
         x, t = self.counts.T, self.exposures.T

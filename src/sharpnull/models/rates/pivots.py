@@ -5,7 +5,6 @@ the first is binomial, and its odds are the ratio of their means.
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,10 +17,7 @@ from sharpnull.models.counts.cells import SHARE
 from sharpnull.models.counts.proportions import METHODS
 from sharpnull.numerics import Floats
 from sharpnull.numerics.beta import log_beta_cdf
-from sharpnull.numerics.roots import Derivatives, solve
-
-if TYPE_CHECKING:
-    from .model import RateModel
+from sharpnull.numerics.roots import invert
 
 # Each method for a rate, and its counterpart for a proportion. The default is first.
 _SAME = ("midp", "exact", "minlike", "minlike-midp", "blaker", "likelihood", "jeffreys")
@@ -29,15 +25,15 @@ _METHODS = {name: name for name in _SAME} | {"score": "wilson", "wald": "logit"}
 _MOST_MELDED = 100_000  # events, past which the likelihood serves as well
 
 
-def rate_pivot(model: "RateModel", groups: list[int], method: str | None) -> Pivoted:
-    """For one group's rate, or the ratio of two."""
+def rate_pivot(x: Floats, t: Floats, groups: list[int], method: str | None) -> Pivoted:
+    """For one group's rate, or the ratio of two, from rows of counts x and exposures t."""
     method = choose(method, _METHODS, "a rate")
-    cells, exposures = np.full((2, model.rows, 2), VAST)
-    cells[:, : len(groups)] = model.counts[:, groups]
-    exposures[:, : len(groups)] = model.exposures[:, groups]
+    cells, exposures = np.full((2, len(x), 2), VAST)
+    cells[:, : len(groups)] = x[:, groups]
+    exposures[:, : len(groups)] = t[:, groups]
     shift = np.log(exposures[:, 1] / exposures[:, 0])
     found = Shifted(method, METHODS[SHARE][_METHODS[method]](_METHODS[method], cells), shift)
-    found.tolerance = tolerance_at(model.counts)
+    found.tolerance = tolerance_at(x)
 
     def estimate() -> Floats:
         with np.errstate(all="ignore"):
@@ -52,14 +48,14 @@ def subtracted_multiple(base: Expression) -> float:
     return -float(base.terms.get(1, 0)) if base.is_linear and 0 in base.terms else 0
 
 
-def difference_pivot(model: "RateModel", base: Expression, method: str | None) -> Pivoted | None:
+def difference_pivot(x: Floats, t: Floats, base: Expression, method: str | None) -> Pivoted | None:
     """For the first rate less a multiple of the second."""
     weight = subtracted_multiple(base)
-    if weight <= 0 or model.counts.max() > _MOST_MELDED or method in LIKELIHOOD_METHODS:
+    if weight <= 0 or x.max() > _MOST_MELDED or method in LIKELIHOOD_METHODS:
         return None
     method = choose(method, ("midp", "exact", *LIKELIHOOD_METHODS), "a difference of rates")
-    counts, exposures = model.counts, model.exposures / [1, weight]
-    return Pivoted(Difference(method, counts, exposures), lambda: counts / exposures @ [1, -1])
+    exposures = t / [1, weight]
+    return Pivoted(Difference(method, x, exposures), lambda: x / exposures @ [1, -1])
 
 
 class Shifted(Pivot):
@@ -114,11 +110,8 @@ class Difference(Pivot):
     def _limit(self, row: list[float], log_share: float) -> float:
         x1, t1, x2, t2 = row
         centre, spread = x1 / t1 - x2 / t2, math.hypot((x1 + 1) ** 0.5 / t1, (x2 + 1) ** 0.5 / t2)
-
-        def tail(_: None, z: float) -> Derivatives:
-            return self._tail(row, centre + spread * z), 0.0, 0.0
-
-        return centre + spread * solve(tail, None, log_share, 0.0, 1.0)
+        z = invert(lambda z: self._tail(row, centre + spread * z), log_share, 0.0, 1.0)
+        return centre + spread * z
 
     def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
         rows = (data if side > 0 else np.roll(data, 2, axis=1)).tolist()

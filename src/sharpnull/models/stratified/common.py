@@ -249,18 +249,16 @@ class Conditional(Pivot):
     def statistic(self, data: Floats, t: Floats) -> Statistic | None:
         return Statistic("count", self._cells[data[:, 0].astype(int), ::4].sum(axis=1))
 
-    def quantile(
-        self, data: Floats, log_share: Floats, side: int, share: float | None = None
-    ) -> Floats:
+    def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
         goals = zip(data[:, 0], log_share.tolist(), normal_scores(log_share).tolist(), strict=True)
-        return np.array(
-            [self._law(row).quantile(side, share or self.share, *goal) for row, *goal in goals],
-            float,
-        )
+        limits = [self._law(row).quantile(side, self.share, *goal) for row, *goal in goals]
+        return np.array(limits, float)
 
     def median(self, data: Floats) -> Floats:
-        found = self.quantile(data, np.full(len(data), LOG_HALF), 1, 0.5)
-        return np.where([len(self._law(row).tables) for row in data[:, 0]], found, 0.0)
+        def median(law: FirstCells) -> float:
+            return law.quantile(1, 0.5, LOG_HALF, 0.0) if len(law.tables) else 0.0
+
+        return np.array([median(self._law(row)) for row in data[:, 0]], float)
 
 
 def _strata(cells: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:

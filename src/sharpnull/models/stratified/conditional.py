@@ -66,9 +66,7 @@ class FirstCells:
         return total[0], total[1], total[2]
 
     def _log_joint(self, t: float) -> float:
-        logs = np.empty(len(self.tables))
-        log_probabilities(self.tables, t, logs)
-        return float(self.repeats @ logs)
+        return float(self.repeats @ log_probabilities.values(self.tables, t))
 
     def log_chances(self, k: Ints) -> Floats:
         """At the log odds ratio `centre`, for offsets within a few standard deviations."""
@@ -86,9 +84,8 @@ class FirstCells:
     def _log_small_tail(self, side: int, share: float, t: float) -> float:
         near = min(max(t, -_FAR), _FAR)
         k = np.arange(1, min(len(self._chances) // 2, self.room[-side] + 1), dtype=int)
-        total = share * self._chances[0] + self._chances[side * k] @ np.exp(
-            -abs(near - self.centre) * k
-        )
+        tilt = np.exp(-abs(near - self.centre) * k)
+        total = share * self._chances[0] + self._chances[side * k] @ tilt
         if total <= 0:
             return -math.inf
         beyond = self.room[side] * abs(t - near) if self.room[side] else 0.0
@@ -161,8 +158,7 @@ class ConditionalLikelihood:
         variances += [
             _variance(*np.array(first_cell_law(table, t))[:, None]) for table in self._large
         ]
-        large = np.empty(len(self._large))
-        log_probabilities(self._large, t, large)
+        large = log_probabilities.values(self._large, t)
         log_chances = np.append(-top[:, 0] - np.log(totals), large)
         return self._repeats @ log_chances, math.log(self._repeats @ np.concatenate(variances))
 

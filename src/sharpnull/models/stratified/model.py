@@ -110,9 +110,7 @@ class Stratified(CountModel):
     n1 = property(lambda self: self._arm(0, 2))
     x2 = property(lambda self: self._arm(2, 1))
     n2 = property(lambda self: self._arm(2, 2))
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"x1": self.x1, "n1": self.n1, "x2": self.x2, "n2": self.n2}
+    _arguments = ("x1", "n1", "x2", "n2")
 
     @cached_property
     def common(self) -> CommonOddsRatio:
@@ -133,12 +131,9 @@ class Stratified(CountModel):
         ends = []
         for piece in null_of(hypothesis).pieces:
             bounds = self.space.bounds(piece.region)
-            if (
-                self.space.strata == 1
-                and isinstance(piece.region, Band)
-                and stratum_of(piece.region.within.contrast) == 0
-            ):
-                bounds = OddsRatios(*np.array(piece.region.within[2:], float)[:, None])
+            band = piece.region.within if isinstance(piece.region, Band) else None
+            if self.space.strata == 1 and band and stratum_of(band.contrast) == 0:
+                bounds = OddsRatios(*np.array([[band.low], [band.high]], float))
             if bounds is None or len(set(bounds.low)) > 1 or len(set(bounds.high)) > 1:
                 return None
             limits = [Constraint(variable(0) - number(float(bounds.low[0])), ">=")]
@@ -158,9 +153,8 @@ class Stratified(CountModel):
     def log_bayes_factor(self, hypothesis: Hypothesis, null_prior: Any) -> LogBayesFactor:
         """Against independence stands a common odds ratio, and not a free one in each stratum."""
         if null_of(hypothesis).region is self.space.independence:
-            return self.common.log_bayes_factor(
-                cast(Hypothesis, self._of_common(hypothesis)), null_prior
-            )
+            common = cast(Hypothesis, self._of_common(hypothesis))
+            return self.common.log_bayes_factor(common, null_prior)
         return super().log_bayes_factor(hypothesis, null_prior)
 
     def effect_of(self, hypothesis: Hypothesis) -> Effect | None:
@@ -211,7 +205,7 @@ class Stratified(CountModel):
         return cells.reshape(*cells.shape[:-2], -1), usage
 
     def _describe_one(self) -> str:
-        x1, n1, x2, n2 = (counts.sum() for counts in self._arguments().values())
+        x1, n1, x2, n2 = (counts.sum() for counts in (self.x1, self.n1, self.x2, self.n2))
         strata = "1 stratum" if self.space.strata == 1 else f"{self.space.strata:,} strata"
         return f"{strata}, with {x1} of {n1} against {x2} of {n2} in all"
 
@@ -252,9 +246,8 @@ class StratifiedSpace(CellSpace):
 
     def text(self, e: Expression) -> str:
         k = min(e.columns, default=self.size) // 4
-        return (
-            f"odds_ratio[{k}]" if k < self.strata and e == self.odds_ratio(k) else super().text(e)
-        )
+        is_ratio = k < self.strata and e == self.odds_ratio(k)
+        return f"odds_ratio[{k}]" if is_ratio else super().text(e)
 
     @cached_property
     def independence(self) -> CellRegion:
@@ -348,9 +341,7 @@ class Strata(Conditioned):
         for size in table_batches(draws, self.tables.size):
             kept = np.empty((0, len(laws)), np.int64)
             while len(kept) < size:
-                steps = np.column_stack([rng.choice(k, size, p=p) for k, p in laws]).astype(
-                    np.int64
-                )
+                steps = np.column_stack([rng.choice(k.astype(int), size, p=p) for k, p in laws])
                 if self.keeps_sum:
                     steps[:, widest] -= steps.sum(axis=1)
                     k, chances = laws[widest]

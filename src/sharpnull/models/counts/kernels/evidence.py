@@ -12,7 +12,7 @@ from sharpnull.numerics.special import TWO_PI, deviance, stirling_error
 
 def log_likelihood(counts: Floats, theta: Floats, edges: Ints) -> Floats:
     """Σ x log θ less its greatest value, by row. Each block of θ sums to 1."""
-    return -deficits(np.ascontiguousarray(counts), np.ascontiguousarray(theta), edges)
+    return -deficits(np.ascontiguousarray(counts), theta, edges)
 
 
 @Kernel
@@ -38,10 +38,8 @@ def log_ordinate(counts: Floats, weights: Floats, edges: Ints) -> tuple[Floats, 
     """
     shapes = counts + weights
     theta = shapes / np.repeat(np.add.reduceat(shapes, edges[:-1], axis=1), np.diff(edges), axis=1)
-    before, after = np.empty((2, len(counts)))
-    _dirichlet(np.tile(weights, (len(counts), 1)), theta, edges, before)
-    _dirichlet(shapes, theta, edges, after)
-    return theta, before - after
+    before = _dirichlet.values(np.tile(weights, (len(counts), 1)), theta, edges)
+    return theta, before - _dirichlet.values(shapes, theta, edges)
 
 
 def log_evidence(counts: Floats, weights: Floats, edges: Ints) -> Floats:

@@ -1,7 +1,5 @@
 """Maximising Σ a log x over {x ≥ 0 : matrix x = target}, a convex problem."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sharpnull.numerics import Bools, Floats, Ints
@@ -59,15 +57,10 @@ def support(matrix: Floats, target: Floats) -> Bools:
     return solution.x[: size - 1] > 0.5
 
 
-class Centre(NamedTuple):
-    x: Floats
-    gap: Floats  # the objective's distance from its maximum; inf if unconverged
+def weighted_centre(a: Floats, matrix: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """The maximum x for each row of a ≥ 0, and how far it may fall short; inf if unconverged.
 
-
-def weighted_centre(a: Floats, matrix: Floats, target: Floats) -> Centre:
-    """The maximum for each row of a ≥ 0, by a primal-dual interior-point method.
-
-    The matrix needs independent rows, and the set a point with every x > 0.
+    This primal-dual method needs independent rows, and a point of the set with every x > 0.
     """
     rows, size = a.shape
     x, gap = np.empty(a.shape), np.empty(rows)
@@ -75,12 +68,12 @@ def weighted_centre(a: Floats, matrix: Floats, target: Floats) -> Centre:
     for start in range(0, rows, batch):
         part = slice(start, start + batch)
         x[part], gap[part] = _solve(a[part], matrix, target)
-    return Centre(x, gap)
+    return x, gap
 
 
-def _solve(a: Floats, matrix: Floats, target: Floats) -> Centre:
+def _solve(a: Floats, matrix: Floats, target: Floats) -> tuple[Floats, Floats]:
     rows, size = a.shape
-    result = Centre(np.ones(a.shape), np.full(rows, np.inf))
+    found, gaps = np.ones(a.shape), np.full(rows, np.inf)
     live = np.arange(rows)
     x = np.full(a.shape, 1.0 / size)
     s = np.ones(a.shape) * (a.sum(axis=1, keepdims=True) + size)
@@ -95,7 +88,7 @@ def _solve(a: Floats, matrix: Floats, target: Floats) -> Centre:
         feasible = np.abs(primal) <= _PRIMAL * size * (x @ np.abs(matrix).T)
         balanced = np.abs(dual) <= _DUAL * (np.abs(y) @ np.abs(matrix) + s)
         done = (gap < _GAP * size) & feasible.all(axis=1) & balanced.all(axis=1)
-        result.x[live[done]], result.gap[live[done]] = x[done], gap[done]
+        found[live[done]], gaps[live[done]] = x[done], gap[done]
         if done.all():
             break
         live, a, x, s, y, primal, dual, miss = (
@@ -122,4 +115,4 @@ def _solve(a: Floats, matrix: Floats, target: Floats) -> Centre:
         shrink = np.maximum((-dx / x).max(axis=1), (-ds / s).max(axis=1))
         length = (_TO_BOUNDARY / np.maximum(shrink, _TO_BOUNDARY))[:, None]
         x, s, y = x + length * dx, s + length * ds, y + length * dy
-    return result
+    return found, gaps

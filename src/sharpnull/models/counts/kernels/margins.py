@@ -123,9 +123,8 @@ class Multinomials(Conditioned):
         ways = sum(
             _log_ways(self.table[g].sum(), int((self.shares[g] > 0).sum())) for g in self.groups
         )
-        return self._normalised(
-            grow(len(self.table), bounds) if may_fit(ways, len(self.table)) else None
-        )
+        cells = len(self.table)
+        return self._normalised(grow(cells, bounds)) if may_fit(ways, cells) else None
 
     def sample(self, draws: int, rng: np.random.Generator) -> Iterator[Ints]:
         for size in table_batches(draws, len(self.table)):
@@ -157,9 +156,8 @@ class Margins(Conditioned):
         ways = sum(_log_ways(total, len(columns)) for total in rows)  # Good's approximation
         ways += sum(_log_ways(total, len(rows)) for total in columns)
         ways -= _log_ways(rows.sum(), len(rows) * len(columns)) + 1
-        return self._normalised(
-            grow(len(self.expected), bounds) if may_fit(ways, len(self.expected)) else None
-        )
+        cells = len(self.expected)
+        return self._normalised(grow(cells, bounds)) if may_fit(ways, cells) else None
 
     def sample(self, draws: int, rng: np.random.Generator) -> Iterator[Ints]:
         """Cell by cell. SciPy's `random_table` needs memory in proportion to the total."""
