@@ -15,7 +15,7 @@ from sharpnull.numerics.special import log_gamma_tail
 from .adjusted.sandwich import Influence, Sandwich
 from .counts.checks import MAX_COUNT
 from .formula.columns import Column, with_whole_levels
-from .formula.design import Design, Source, design_of
+from .formula.design import Design
 from .formula.factors import Category
 from .likelihoods.binomial import BinomialLoss, Cloglog, Logit, Probit
 from .likelihoods.counts import NegativeBinomialLoss, PoissonLoss
@@ -145,13 +145,9 @@ class GLM(SmoothModel):
         kind, weak = FAMILIES[self.family][self.link], is_weak(prior)
         scale = THETA if kind.scaled else None
         extras = {"trials": trials, "exposure": exposure, "frequency": frequency}
-        options: Any = {
-            "reserved": ["theta"] if scale else [],
-            "intercept": kind is not OrdinalLoss,
-        }
-        design = design_of(formula, data, extras, **options)
-        self._source = Source(design, data, extras, **options)
-        self._coding, self._described = design.coding, design.describe()
+        reserved, has_intercept = ["theta"] if scale else [], kind is not OrdinalLoss
+        design = self._read(formula, data, extras, reserved=reserved, intercept=has_intercept)
+        self._described = design.describe()
         if kind is OrdinalLoss:
             self._build_ordinal(design, weak)
             return
@@ -166,7 +162,6 @@ class GLM(SmoothModel):
         weights = loss.counted(counts.sum(axis=0)) if trials else design.frequencies
         self._build(design, predictors.basis, predictors.spreads(weights) if weak else None, scale)
         self._has_baseline = "Intercept" in design.names
-        self._new_rows = np.ones((1, 1)) if design.names == ["Intercept"] else None
         self.events = int(loss.total(counts[0]))
         self._is_yes_or_no = exposure is None and trials is None and bool(counts[0].max() == 1)
         self._fits  # noqa: B018 (a model is fitted when it is made)
@@ -179,13 +174,10 @@ class GLM(SmoothModel):
         self._grades = grades.levels
         self._cuts = tuple(f"cut[{level}]" for level in grades.levels[:-1])
         basis = np.eye(size + len(self._cuts))
-        basis[:size, :size], basis[size:, :size] = (
-            predictors.basis[1:, 1:],
-            -predictors.basis[0, 1:],
-        )
-        self._build(
-            design, basis, predictors.spreads(design.frequencies)[1:] if weak else None, None
-        )
+        basis[:size, :size] = predictors.basis[1:, 1:]
+        basis[size:, :size] = -predictors.basis[0, 1:]
+        spreads = predictors.spreads(design.frequencies)[1:] if weak else None
+        self._build(design, basis, spreads, None)
         loss: Any = OrdinalLoss(predictors.matrix[1:], grades.codes, design.frequencies)
         self._loss, self._has_baseline, self._is_yes_or_no = loss, True, False
         self._fits  # noqa: B018
@@ -287,10 +279,8 @@ class GLM(SmoothModel):
 
     def _ignoring(self, ignored: tuple[str, ...]) -> Self:
         """The dispersion stays, as the interactions would pass for more of it."""
-        spread = {
-            name: getattr(self, name) for name in ("dispersion", "_is_overdispersed", "_spare")
-        }
-        return super()._ignoring(ignored).replace(**spread)
+        kept = "dispersion", "_is_overdispersed", "_spare"
+        return super()._ignoring(ignored).replace(**{name: getattr(self, name) for name in kept})
 
     def _quasi_scale(self) -> tuple[float, int]:
         if self._cuts:
@@ -332,7 +322,7 @@ class GLM(SmoothModel):
     def at(self, data: Any) -> "GLM":
         """The same model, with new values of the predictors at which `predictive` predicts."""
         other = copy(self)
-        vars(other)["_new_rows"] = self._coding.rows_at(data)
+        vars(other)["new_rows"] = self._coding.rows_at(data)
         return other
 
     def predict(self, size: float, before_data: bool) -> Any:
@@ -347,17 +337,13 @@ class GLM(SmoothModel):
                 "an ordinal model gives no law of a number",
                 "posterior, for a category's chance as a function of its cuts",
             )
-        if self._new_rows is None:
-            raise UnsupportedError(
-                "a regression predicts at given values of its predictors; use "
-                "predictive(model.at({'x': [...], ...}))"
-            )
+        rows = self._rows_to_predict()
         if self.family == "binomial" and size % 1:
             raise OptionError(f"size is {size:g}; give a whole number of further trials")
         afforded = int(self._posterior.loss.points_within(_PREDICTIVE_WORK))
         draws = min(afforded, _PREDICTIVE_DRAWS) if afforded >= _FEWEST_DRAWS else DEFAULT_DRAWS
         sample = self.sample(draws, generator(None))
-        return predictive(self.family, self._loss.mean, sample, self._new_rows, size)
+        return predictive(self.family, self._loss.mean, sample, rows, size)
 
 
 def checked_family(

@@ -1,10 +1,16 @@
-"""What every regression offers beyond its own coefficients."""
+"""What every regression on a formula shares: its terms, robust errors and adjusted means."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from sharpnull.errors import OptionError, check_choice
-from sharpnull.models.formula.design import Design, Source
+import numpy as np
+
+from sharpnull.errors import OptionError, UnsupportedError, check_choice
+from sharpnull.general.summaries import Question
+from sharpnull.model import Immutable
+from sharpnull.models.formula.design import Design, Source, design_of
+from sharpnull.models.formula.terms import term_label, term_questions
+from sharpnull.numerics import Floats
 
 if TYPE_CHECKING:
     from .means import Means
@@ -12,14 +18,43 @@ if TYPE_CHECKING:
     from .sandwich import Influence, Sandwich
 
 
-class Adjustable:
-    """A regression that can say what part each row plays in its fit."""
-
-    _source: Source
+class RegressionModel(Immutable):
+    _described: str
     _has_own_prior: bool
 
+    def _read(self, formula: str, data: Any, extras: Any, **options: Any) -> Design:
+        """The arguments are those of `design_of`. They are kept, for residuals."""
+        design = design_of(formula, data, extras, **options)
+        self._source = Source(design, data, extras, **options)
+        return design
+
+    def _keep(self, design: Design) -> None:
+        """All of it that holds no rows."""
+        self.formula, self._coding = design.coding.formula.text, design.coding
+        self.columns, self.terms = tuple(design.names), design.terms
+        self.aliased, self.dropped = design.aliased, design.dropped
+        self.new_rows: Floats | None = np.ones((1, 1)) if design.names == ["Intercept"] else None
+
     def describe(self) -> str:
+        return self._described
+
+    def row_label(self, name: str) -> str:
+        return term_label(self.terms, name)
+
+    def questions(self) -> list[Question]:
+        return term_questions(self.terms, self.space, self._ignoring)
+
+    def _ignoring(self, ignored: tuple[str, ...]) -> Self:
+        """The model whose other terms are not adjusted for these."""
         raise NotImplementedError
+
+    def _rows_to_predict(self) -> Floats:
+        if self.new_rows is None:
+            raise UnsupportedError(
+                "a regression predicts at given values of its predictors; use "
+                "predictive(model.at({'x': [...], ...}))"
+            )
+        return self.new_rows
 
     def _influence(self, design: Design, weights: Any) -> "Influence":
         """Of the fit to its own design, or of a new one with these sampling weights."""

@@ -86,7 +86,7 @@ class LocalToUnity(ScorePivot):
         return self._median
 
     def score(self, data: Floats, t: Floats, side: int) -> Floats:
-        return side * np.asarray(np.interp(t, self._roots, self._envelopes[side]))
+        return side * np.interp(t, self._roots, self._envelopes[side])
 
     def at_score(self, data: Floats, z: Floats, side: int) -> Floats:
         scores = self._envelopes[side][1:-1]

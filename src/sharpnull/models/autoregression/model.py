@@ -18,7 +18,7 @@ from sharpnull.errors import DataError, OptionError, UnsupportedError, check_cho
 from sharpnull.general.designs import CoverageOptions, Coverages, PowerOptions, Powers, true_points
 from sharpnull.general.effects import Effect, KnownEffect, effect_in, is_weighable
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, Pivotal
-from sharpnull.general.optimise.objective import Best, Fit
+from sharpnull.general.optimise.objective import Fit
 from sharpnull.general.simulate import (
     rejection_rate,
     simulated_coverage,
@@ -28,8 +28,7 @@ from sharpnull.general.simulate import (
 from sharpnull.general.summaries import Question, estimated, tested
 from sharpnull.general.tests import LIKELIHOOD_METHODS, Fallback, TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import Expression, variable
-from sharpnull.hypothesis.formula import Clause
-from sharpnull.hypothesis.parsed import Hypothesis, written_out
+from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.hypothesis.space import ABOVE_ZERO, REAL, Parameter, ParameterSpace
 from sharpnull.models.gaussian.error_rates import null_law
@@ -162,9 +161,8 @@ class Autoregression(GaussianModel):
     def remarks(self, hypothesis: Hypothesis) -> Remarks:
         if not hypothesis.reading(variable(self.at_root)):
             return Remarks()
-        return Remarks(
-            [["estimated root", show(self.student.centre)]], self.caveats(hypothesis.columns)
-        )
+        rows = [["estimated root", show(self.student.centre)]]
+        return Remarks(rows, self.caveats(hypothesis.columns))
 
     def caveats(self, columns: frozenset[int]) -> list[str]:
         if self.at_root not in columns or (1 - self.student.centre) > 4 * self.student.spread:
@@ -230,8 +228,10 @@ class Autoregression(GaussianModel):
     def predict(self, size: float, before_data: bool) -> Any:
         if size != 1:
             raise UnsupportedError("an autoregression predicts one step ahead", "size=1")
-        last = [column[-1] for column in predictors(self.y, self.lags, self.has_trend)]
-        return self.predict_at(np.array([last]), 1, before_data)
+        return super().predict(size, before_data)
+
+    def _rows_to_predict(self) -> Floats:
+        return np.array([[column[-1] for column in predictors(self.y, self.lags, self.has_trend)]])
 
     def effect_of(self, hypothesis: Hypothesis) -> Effect | None:
         """A coefficient itself. Its predictor is the response, so none is standardised."""
@@ -253,9 +253,9 @@ class Autoregression(GaussianModel):
         coefficients = np.column_stack([lag.evaluate(theta) for lag in lags])
         for point, own in zip(theta, coefficients, strict=True):
             shocks = point[-1] * rng.standard_normal(self.n)
-            y = continued(
-                start, own, shocks + point[: self.at_root] @ fixed if self.has_mean else shocks
-            )
+            if self.has_mean:
+                shocks += point[: self.at_root] @ fixed
+            y = continued(start, own, shocks)
             if not np.abs(y).max() < min(MAX_VALUE, _MOST_SIGMAS * point[-1]):
                 raise OptionError(
                     f"at {self.space.describe(point)}, a series of {self.n:,} values explodes "
@@ -515,9 +515,6 @@ def _variables(hypothesis: Hypothesis) -> frozenset[int]:
 class _Surprise(GaussianSurprise):
     model: Autoregression
     irregular = "the series is short, or the root is near 1"
-
-    def of_clause(self, clause: Clause) -> Best | None:
-        return super().of_clause(written_out(clause, self.space))
 
     def is_regular(self, fit: Fit) -> Bools:
         return super().is_regular(fit) & self.model.is_stationary(fit.theta[0, self.model.at_root])

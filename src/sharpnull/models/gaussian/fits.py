@@ -1,7 +1,7 @@
 """Least squares for many outcomes of one design. Those that have the same rows share a factor."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _PERFECT = (
 )
 
 
-class Fits(NamedTuple):
+class OutcomeFits(NamedTuple):
     """An outcome's coefficients are its origin + basis @ its centre, as in a `Frame`.
 
     A pattern is a set of rows, which some outcomes have and no more.
@@ -39,7 +39,7 @@ class Fits(NamedTuple):
     centres: Floats
     residuals: Floats
 
-    def take(self, rows: Ints) -> "Fits":
+    def take(self, rows: Ints) -> Self:
         return self._replace(**{name: getattr(self, name)[rows] for name in _BY_OUTCOME})
 
     def sample(
@@ -101,7 +101,7 @@ class Fits(NamedTuple):
         is_plain = not (self.has_basis or self.origins.any())
         return self.centres if is_plain else self.origins + (self.basis @ self.centres.T).T
 
-    def orthogonalised(self, first: list[int], last: list[int]) -> "Fits":
+    def orthogonalised(self, first: list[int], last: list[int]) -> Self:
         """As `LinearSample.orthogonalised` is for one outcome."""
         order, size = [*first, *last], len(first)
         factors = _upright_qr((self.factors @ np.linalg.inv(self.basis))[..., order])[1]
@@ -122,7 +122,7 @@ def _upright_qr(matrices: Floats) -> tuple[Floats, Floats]:
 @np.errstate(all="ignore")
 def fits_of(
     responses: Responses, weights: Floats | None, frame: Frame | None
-) -> tuple[Fits, dict[int, str]]:
+) -> tuple[OutcomeFits, dict[int, str]]:
     """The fits, and why some outcomes have none. Another outcome's stands in for those."""
     design, values, gaps, _ = responses
     x, count, width = np.column_stack(design.columns), values.shape[1], len(design.columns)
@@ -154,7 +154,7 @@ def fits_of(
     by_outcome = patterns, origins.T, centres.T, residuals
     for part in by_outcome if reasons else ():
         part[list(reasons)] = part[(is_perfect | is_undefined).argmin()]
-    fits = Fits(basis, np.array(factors), np.array(sizes), *by_outcome)
+    fits = OutcomeFits(basis, np.array(factors), np.array(sizes), *by_outcome)
     return fits, dict(sorted(reasons.items()))
 
 

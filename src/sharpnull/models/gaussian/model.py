@@ -162,10 +162,11 @@ class GaussianModel(ConjugateModel):
     def law(self, quantity: Quantity, before_data: bool = False) -> Law | None:
         return law_of(self, self.kernels(before_data), quantity.base)
 
-    def predict(self, size: float, before_data: bool) -> Any:
-        return self.predict_at(np.ones((1, 1)), size, before_data)
+    def _rows_to_predict(self) -> Floats:
+        """Those of the design."""
+        return np.ones((1, 1))
 
-    def predict_at(self, rows: Floats | None, size: float, before_data: bool) -> Any:
+    def predict(self, size: float, before_data: bool) -> Any:
         """The mean of `size` further values. Groups or new rows run along the last axis."""
         from scipy import stats
 
@@ -174,12 +175,7 @@ class GaussianModel(ConjugateModel):
                 f"the prior ({self.prior}) is improper, so it predicts nothing; give a "
                 "NormalInverseGamma"
             )
-        if rows is None:
-            raise UnsupportedError(
-                "a regression predicts at given values of its predictors; use "
-                "predictive(model.at({'x': [...], ...}))"
-            )
-        parts = []
+        rows, parts = self._rows_to_predict(), []
         for kernel in self.kernels(before_data):
             moved = np.column_stack([rows, np.zeros(len(rows))])
             if kernel.frame:

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from .regression import Regression
 
 
-class Outcomes(GaussianArray):
+class RegressionArray(GaussianArray):
     """What `Regression` gives for a matrix response.
 
     Under the prior 1/sigma, linear questions are answered for all the outcomes at once.
@@ -71,10 +71,6 @@ class Outcomes(GaussianArray):
         (sample,) = self._lone.samples
         return self._lone.with_samples([self.fits.sample(row, sample.names, sample.prior)])
 
-    @property
-    def prior(self) -> str:
-        return self._lone.prior
-
     def describe(self) -> str:
         text = f"{self.rows:,} outcomes of {self._lone.describe()}"
         if fewer := np.count_nonzero(self.n < self._lone.n):
@@ -100,7 +96,7 @@ class Outcomes(GaussianArray):
                 "the default prior, or a dict of the coefficients to test",
             )
         fits = self.fits.orthogonalised(*other_terms(self.terms, self._lone.columns, ignored)[1:])
-        lone = self._lone.ignoring(ignored)
+        lone = self._lone._ignoring(ignored)
         return self.replace(_lone=lone, space=lone.space, fits=fits, unanswered=self.unanswered)
 
     # The fits
@@ -116,13 +112,12 @@ class Outcomes(GaussianArray):
     @property
     def n(self) -> Floats:
         """The rows that each outcome has."""
-        return np.asarray(self.expand(self.sizes))
+        return self.expand(self.sizes)
 
     @property
     def coefficients(self) -> dict[str, Floats]:
-        return dict(
-            zip(self.parameters, self.expand(self.fits.coefficients).T.copy(), strict=False)
-        )
+        columns = self.expand(self.fits.coefficients).T.copy()
+        return dict(zip(self.parameters, columns, strict=False))
 
     @property
     def standard_errors(self) -> dict[str, Floats]:
@@ -131,7 +126,7 @@ class Outcomes(GaussianArray):
 
     @property
     def deviance(self) -> Floats:
-        return np.asarray(self.expand(self.fits.residuals**2))
+        return self.expand(self.fits.residuals**2)
 
     def by(self, *arguments: Any, **options: Any) -> NoReturn:
         raise UnsupportedError("that takes one outcome at a time", "a Regression of each column")
@@ -240,7 +235,7 @@ class Outcomes(GaussianArray):
         if self.has_prior:
             parts = np.array([one.predict(size, before_data).args for one in self.each()])
         else:
-            laws = map(self._student, np.asarray(self._lone.new_rows))
+            laws = map(self._student, self._lone._rows_to_predict())
             noise = self.fits.residuals / np.sqrt(self.dof * size)
             parts = np.transpose([(x.dof, x.centre, np.hypot(x.spread, noise)) for x in laws])
         return stats.t(*(self.expand(parts[:, i].reshape(shape)) for i in range(3)))
@@ -293,7 +288,7 @@ class _StudentPivot(LocationPivot):
 
 
 class OutcomeSurprise(ArraySurprise):
-    model: Outcomes
+    model: RegressionArray
 
     def log_tail(self, deficits: Floats) -> tuple[Floats, Floats]:
         if self.model.has_prior:

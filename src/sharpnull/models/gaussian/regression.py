@@ -8,22 +8,18 @@ from typing import Any
 import numpy as np
 
 from sharpnull.errors import UnsupportedError
-from sharpnull.general.summaries import Question
 from sharpnull.hypothesis.space import ABOVE_ZERO, ParameterSpace
 from sharpnull.model import Model
-from sharpnull.models.adjusted.model import Adjustable
+from sharpnull.models.adjusted.model import RegressionModel
 from sharpnull.models.adjusted.sandwich import Influence
-from sharpnull.models.formula.design import Design, Source, design_of
+from sharpnull.models.formula.design import Design
 from sharpnull.models.formula.matrices import has_matrix_response, responses_of
 from sharpnull.models.formula.terms import (
-    Term,
     TermColumns,
     coefficient_space,
     other_terms,
     term_columns,
-    term_label,
     term_notes,
-    term_questions,
 )
 from sharpnull.numerics import Floats
 
@@ -52,7 +48,13 @@ def _weights(design: Design) -> tuple[Floats | None, float]:
     return weights, float(np.average(np.log(precisions), weights=counts))
 
 
-class Regression(GaussianModel, Adjustable):
+def _sample(design: Design, weights: Floats | None, prior: Any = None) -> LinearSample:
+    columns = [*design.columns, design.response.numbers()]
+    factor, names = triangle(columns, weights), [*design.names, design.response.name]
+    return LinearSample(factor, design.size, names, prior, frame_of(columns, factor, weights))
+
+
+class Regression(RegressionModel, GaussianModel):
     """A linear model with normal errors. The parameters are the design's columns and `sigma`.
 
     In a hypothesis, a term's name stands for all its coefficients, as in `group = 0`.
@@ -109,12 +111,6 @@ class Regression(GaussianModel, Adjustable):
     True
     """
 
-    formula: str
-    columns: tuple[str, ...]  # the names of the coefficients
-    terms: dict[str, Term]
-    aliased: tuple[str, ...]  # the columns that an empty cell dropped
-    _summary: str
-    new_rows: Floats | None  # of the design, at which to predict
     shows_marginal = True
 
     def __new__(
@@ -129,12 +125,12 @@ class Regression(GaussianModel, Adjustable):
         model, extras = super().__new__(cls), {"frequency": frequency, "precision": precision}
         if not has_matrix_response(formula, data, extras):
             return model
-        from .outcomes import Outcomes
+        from .outcomes import RegressionArray
 
         prior = check_prior(prior)
         found = responses_of(formula, data, extras, reserved=["sigma"], keep_aliased=bool(prior))
         model._fit(found.design, prior)
-        return Outcomes(model, found, _weights(found.design)[0])
+        return RegressionArray(model, found, _weights(found.design)[0])
 
     def __init__(
         self,
@@ -146,39 +142,28 @@ class Regression(GaussianModel, Adjustable):
         precision: str | None = None,
     ) -> None:
         prior, extras = check_prior(prior), {"frequency": frequency, "precision": precision}
-        design = design_of(
-            formula, data, extras, reserved=["sigma"], keep_aliased=prior is not None
-        )
+        design = self._read(formula, data, extras, reserved=["sigma"], keep_aliased=bool(prior))
         self._fit(design, prior)
         self.samples[0].posterior  # noqa: B018 (data that have none are refused here)
-        self._source = Source(design, data, extras, reserved=["sigma"])
 
     def _fit(self, design: Design, prior: NormalInverseGamma | None) -> None:
-        precision = design.extras.get("precision")
-        terms, response = tuple(design.names), design.response.numbers()
-        columns, names = ([*design.columns, response], [*terms, design.response.name])
-        self.formula, self.dropped = design.coding.formula.text, design.dropped
-        self.space = _space(terms, term_columns(design.terms))
-        self.terms, self.aliased = design.terms, design.aliased
-        self._summary = design.describe() + (f"; precision {precision.name}" if precision else "")
-        self.columns = terms
+        self._keep(design)
+        precision, response = design.extras.get("precision"), design.response.numbers()
+        self.space = _space(self.columns, term_columns(self.terms))
+        self._described = design.describe() + (f"; precision {precision.name}" if precision else "")
         self._is_binary = all(np.isin(part, (0, 1)).all() for part in (response[:64], response))
         weights, self._log_precision = _weights(design)
-        factor = triangle(columns, weights)
-        sample = LinearSample(factor, design.size, names, prior, frame_of(columns, factor, weights))
-        self.samples, self.places = (sample,), (list(range(len(names))),)
-        self._coding, self._has_own_prior = design.coding, prior is not None
-        self.new_rows = np.ones((1, 1)) if terms == ("Intercept",) else None
+        self.samples, self._has_own_prior = (_sample(design, weights, prior),), prior is not None
+        self.places = (list(range(self.space.size)),)
 
     def _influence(self, design: Design, weights: Floats | None) -> Influence:
         (sample,), response = self.samples, design.response.numbers()
         own = design.extras["precision"].numbers() if "precision" in design.extras else None
         if weights is not None:
-            own, columns = weights if own is None else weights * own, [*design.columns, response]
-            whole = own if design.frequencies is None else own * design.frequencies
-            factor = triangle(columns, whole)
-            frame = frame_of(columns, factor, whole)
-            sample = LinearSample(factor, design.size, sample.names, None, frame)
+            own = weights if own is None else weights * own
+            sample = _sample(
+                design, own if design.frequencies is None else own * design.frequencies
+            )
         fit, matrix = sample.likelihood, np.array(design.columns)
         residuals, spans = response - fit.centre @ matrix, fit.inverse.T @ matrix
         if own is not None:
@@ -204,9 +189,6 @@ class Regression(GaussianModel, Adjustable):
         """The same model, with new values of the predictors at which `predictive` predicts."""
         return self.replace(new_rows=self._coding.rows_at(data))
 
-    def predict(self, size: float, before_data: bool) -> Any:
-        return self.predict_at(self.new_rows, size, before_data)
-
     def caveats(self, columns: frozenset[int]) -> list[str]:
         notes = term_notes(self.terms, self.parameters, columns)
         if self._is_binary:
@@ -216,13 +198,7 @@ class Regression(GaussianModel, Adjustable):
             )
         return notes
 
-    def row_label(self, name: str) -> str:
-        return term_label(self.terms, name)
-
-    def questions(self) -> list[Question]:
-        return term_questions(self.terms, self.space, self.ignoring)
-
-    def ignoring(self, ignored: tuple[str, ...]) -> "Regression":
+    def _ignoring(self, ignored: tuple[str, ...]) -> "Regression":
         """The same fit, with these terms made orthogonal to the others. So sigma stays."""
         terms, kept, last = other_terms(self.terms, self.columns, ignored)
         sample = self.samples[0].orthogonalised(kept, last)
@@ -232,7 +208,7 @@ class Regression(GaussianModel, Adjustable):
             columns=columns,
             terms=terms,
             space=_space(columns, term_columns(terms)),
-            _summary=f"{self._summary}; ignoring {', '.join(ignored)}",
+            _described=f"{self._described}; ignoring {', '.join(ignored)}",
         )
 
     def quality(self) -> dict[str, float]:
@@ -284,6 +260,3 @@ class Regression(GaussianModel, Adjustable):
         (sample,) = self.samples
         explained = sample.triangle[int(sample.names[0] == "Intercept") : -1, -1]
         return float(explained @ explained / (explained @ explained + self.deviance))
-
-    def describe(self) -> str:
-        return self._summary

@@ -46,17 +46,10 @@ class AcceleratedLoss(RowLoss):
     scaled = True
     sign: int
 
-    def __init__(
-        self,
-        matrix: Floats,
-        data: Floats,
-        offset: Floats | None = None,
-        frequencies: Floats | None = None,
-    ) -> None:
-        super().__init__(matrix, data, None, frequencies)
-        logs, events = data[:2]
+    def _prepare(self) -> None:
+        logs, events, *entries = self.data
         self.noise = 1e-15 * float(self.total(np.abs(logs)))
-        if len(data) > 2:
+        if entries:
             self.work *= 2
             self.convex = self.has_one_minimum = not self.scaled
         top = float(logs.max())

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sharpnull.distributions.priors import ScalarPrior
 from sharpnull.distributions.scales import scale_of
 from sharpnull.errors import ImproperError, UnsupportedError
-from sharpnull.general.bayes_factors import (
-    LogBayesFactor,
-    no_natural_prior,
-    of_laws,
-    of_odds,
-    refuse_null_prior,
-)
+from sharpnull.general.bayes_factors import LogBayesFactor, no_natural_prior, of_laws, of_odds
 from sharpnull.general.effects import Effect, KnownEffect, effect_in, is_weighable
 from sharpnull.general.sampling.samples import share
 from sharpnull.general.smooth.fits import Embedding, Fits
@@ -37,14 +31,10 @@ _STILL_RISING, _LEFT_OUT = 0.3, 1e-4  # in logs over the outer half of a law; a 
 
 
 def log_bayes_factor(
-    model: SmoothModel,
-    prior: Prior,
-    posterior: Callable[[], Fits],
-    hypothesis: Hypothesis,
-    null_prior: Any,
+    model: SmoothModel, prior: Prior, fits: Fits, hypothesis: Hypothesis
 ) -> LogBayesFactor:
-    refuse_null_prior(null_prior, hypothesis)
-    fits, columns = posterior(), sorted(hypothesis.columns)
+    """`fits` are those of the posterior."""
+    columns = sorted(hypothesis.columns)
     if not prior.is_proper[columns].all():
         flat = [hypothesis.space.label(c) for c in columns if not prior.is_proper[c]]
         remedies = [] if "Intercept" in flat else ['prior="weak" (--prior weak)']

@@ -15,19 +15,11 @@ from .rows import Derivatives, MeanLoss, Terms, normal_tail, normal_tail_derivat
 
 
 class BinomialLoss(MeanLoss):
-    def __init__(
-        self,
-        matrix: Floats,
-        data: Floats,
-        offset: Floats | None = None,
-        frequencies: Floats | None = None,
-    ) -> None:
-        super().__init__(matrix, data, offset, frequencies)
-        successes, failures = self.total(data).tolist()
-        self.is_binary = bool(data.sum() == self.rows)
-        self.noise = (
-            0.0 if self.is_binary else rounding_of(data.min(axis=0)) * self.size / self.rows
-        )
+    def _prepare(self) -> None:
+        successes, failures = self.total(self.data).tolist()
+        self.is_binary = bool(self.data.sum() == self.rows)
+        if not self.is_binary:
+            self.noise = rounding_of(self.data.min(axis=0)) * self.size / self.rows
         self.begin_at(self.link((successes + 0.5) / (successes + failures + 1)))
 
     @staticmethod

@@ -30,17 +30,9 @@ class PoissonLoss(MeanLoss):
 
     ratio = "rate ratio"
 
-    def __init__(
-        self,
-        matrix: Floats,
-        data: Floats,
-        offset: Floats | None = None,
-        frequencies: Floats | None = None,
-    ) -> None:
-        counts = data[0]
-        super().__init__(
-            matrix, np.array([counts, np.log(np.maximum(counts, 1))]), offset, frequencies
-        )
+    def _prepare(self) -> None:
+        counts, offset = self.data[0], self.offset
+        self.data = np.array([counts, np.log(np.maximum(counts, 1))])
         self.noise = rounding_of(counts) * self.size / self.rows
         exposure = self.size if offset is None else self.total(np.exp(offset))
         self.begin_at(math.log((self.total(counts) + 0.5) / exposure))
@@ -116,14 +108,8 @@ class NegativeBinomialLoss(PoissonLoss):
     has_one_minimum = False
     work = 2
 
-    def __init__(
-        self,
-        matrix: Floats,
-        data: Floats,
-        offset: Floats | None = None,
-        frequencies: Floats | None = None,
-    ) -> None:
-        super().__init__(matrix, data, offset, frequencies)
+    def _prepare(self) -> None:
+        super()._prepare()
         self.floor = self.noise
 
     @cached_property

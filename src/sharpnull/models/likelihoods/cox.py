@@ -29,7 +29,7 @@ _CELLS = 2**16  # subjects times points at a time, so that they stay in the cach
 _FEW_ROWS, _STUDIES = 40, 256
 
 
-class Weighted(NamedTuple):
+class RelativeRisks(NamedTuple):
     """The subjects' relative risks, each divided by exp(top) of the event time in question."""
 
     tops: Floats  # by event time
@@ -122,18 +122,18 @@ class RiskSets:
             found += totals[self.stop] - totals[self.first]
         return found
 
-    def weighted(self, eta: Floats) -> Weighted:
+    def weighted(self, eta: Floats) -> RelativeRisks:
         top = eta.max()
         if (span := top - eta.min()) < WIDEST:
             risks = np.exp(eta - top)
-            return Weighted(
+            return RelativeRisks(
                 np.broadcast_to(top, self.count),
                 lambda values: self.sums(risks * values, span),
                 lambda values: risks * self._spread(values, span),
             )
         within, of_nodes = _rescaled(self._tree[0], eta)
         above, tops = _rescaled(self._tree[1], of_nodes)
-        return Weighted(
+        return RelativeRisks(
             tops,
             lambda values: above @ (within @ np.broadcast_to(values, len(eta))),
             lambda values: within.T @ (above.T @ values),
@@ -179,9 +179,8 @@ class FollowUp(NamedTuple):
     @property
     def event_count(self) -> int:
         """The number of events."""
-        return int(
-            self.events.sum() if self.frequencies is None else self.frequencies @ self.events
-        )
+        counts = self.frequencies
+        return int(self.events.sum() if counts is None else counts @ self.events)
 
     @property
     def order(self) -> Ints:
@@ -208,7 +207,7 @@ class _Steps(NamedTuple):
     """
 
     losses: Floats
-    weighted: Weighted
+    weighted: RelativeRisks
     own: Floats  # the risk of each case, if there are ties
     totals: Floats  # the risk of all at risk, less Efron's share of those tied with it
 
@@ -329,10 +328,8 @@ class CoxLoss(PredictorLoss):
         return means
 
     def values(self, x: Floats) -> Floats:
-        totals = np.empty(len(x))
-        count = max(
-            _CELLS // max(self.rows, len(self._step_times)), min(len(self.matrix) // 4, 32), 1
-        )
+        totals, longest = np.empty(len(x)), max(self.rows, len(self._step_times))
+        count = max(_CELLS // longest, min(len(self.matrix) // 4, 32), 1)
         for at in range(0, len(x), count):
             eta = x[at : at + count] @ self.matrix
             eta -= eta.max(axis=1, keepdims=True)
@@ -375,14 +372,11 @@ class CoxLoss(PredictorLoss):
         def information(weights: Floats) -> Floats:
             expected = self.counted(self._by_subject(steps, weights / steps.totals))
             parts = (gram(self.matrix[:, r], expected[r]) for r in blocks(self.rows, len(x)))
-            return np.asarray(sum(parts) - self._stepped(weights * means) @ means.T)
+            return sum(parts) - self._stepped(weights * means) @ means.T
 
         plain, mixed, own = (information(by_step**power) for power in range(3))
         scores = self.matrix @ (is_case * scale) - self._stepped(by_step * means).sum(axis=1)
         return scores, own - mixed @ np.linalg.solve(plain, mixed)
-
-    def constant(self) -> float:
-        return 0.0
 
     def canonical(self, mode: Floats) -> Canonical | None:
         """The covariance of loss and score: over subjects, or if few, over simulated studies."""
@@ -496,9 +490,7 @@ def _smaller_before(
         used = (ends >> level) & 1 > 0
         block = (ends[used] >> level) - 1
         goals = block * span + limits[used]
-        if (
-            counts is None
-        ):  # the order of the goals plays no part, and in order they are found faster
+        if counts is None:  # the goals may come in any order, and sorted ones are found faster
             total += (count_below(keys, None, np.sort(goals), "left") - (block << level)).sum()
         else:
             below = count_below(keys, counts, goals, "left") - _running(counts)[block << level]
@@ -521,13 +513,9 @@ def concordance(follow_up: FollowUp, risks: Floats) -> float | None:
     counts = np.ones(len(events)) if given is None else given
     own = counts[events]
     pairs = (_running(counts[by_time])[later] - _running(counts[by_entry])[absent]) @ own
-    twice = sum(
-        sign
-        * _smaller_before(
-            ranks[order], None if given is None else given[order], ends, ranks[events] + tie, own
-        )
-        for sign, order, ends in ((1, by_time, later), (-1, by_entry, absent))
-        for tie in (0, 1)
-        if ends.any()
-    )
+    twice = 0.0
+    for sign, order, ends in ((1, by_time, later), (-1, by_entry, absent)):
+        ordered = None if given is None else given[order]
+        for tie in (0, 1) if ends.any() else ():
+            twice += sign * _smaller_before(ranks[order], ordered, ends, ranks[events] + tie, own)
     return float(twice / 2 / pairs) if pairs else None

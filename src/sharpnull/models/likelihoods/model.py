@@ -17,7 +17,7 @@ from sharpnull.distributions.scales import scale_of
 from sharpnull.distributions.tails import Statistic
 from sharpnull.errors import DataError, ImproperError, UnsupportedError, check_choice, shorten
 from sharpnull.general import profile
-from sharpnull.general.bayes_factors import LogBayesFactor
+from sharpnull.general.bayes_factors import LogBayesFactor, refuse_null_prior
 from sharpnull.general.effects import Effect
 from sharpnull.general.functions import is_flat, marginal_reading
 from sharpnull.general.inversion import inverted
@@ -37,26 +37,21 @@ from sharpnull.general.smooth.profile import (
     surface,
 )
 from sharpnull.general.smooth.surprise import SmoothSurprise, sample_of
-from sharpnull.general.summaries import Question
 from sharpnull.general.surprise import Surprise
 from sharpnull.general.tests import LIKELIHOOD_METHODS, TestOptions, TestOutcome
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.hypothesis.space import ABOVE_ZERO, REAL, ParameterSpace
-from sharpnull.model import Immutable
-from sharpnull.models.adjusted.model import Adjustable
+from sharpnull.models.adjusted.model import RegressionModel
 from sharpnull.models.adjusted.sandwich import Influence
 from sharpnull.models.formula.design import Design
 from sharpnull.models.formula.terms import (
-    Term,
     TermColumns,
     coefficient_space,
     other_terms,
     ratio_among,
     term_columns,
-    term_label,
     term_notes,
-    term_questions,
 )
 from sharpnull.numerics import Floats
 from sharpnull.numerics.beta import log_beta_cdf
@@ -73,19 +68,12 @@ _KEPT = 16  # posteriors, as one comparison asks for the same several times
 _NEAR = 10.0  # standard errors, past which a law without marks has ended
 
 
-class SmoothModel(Immutable, Adjustable):
+class SmoothModel(RegressionModel):
     vectorized = True
     _methods: tuple[str, ...] = ("rstar", *LIKELIHOOD_METHODS)
-    formula: str
     family: str
-    terms: dict[str, Term]
-    aliased: tuple[str, ...]  # the columns that an empty cell dropped
-    n: int
-    dropped: int
-    columns: tuple[str, ...]  # the names of the coefficients
     _loss: PredictorLoss
     _embedding: Embedding
-    _described: str
     _has_baseline: bool  # whether a coefficient is a contrast, and so its exp a ratio
     _prior: Prior
     _cuts: tuple[str, ...] = ()  # the names of an ordinal response's, which follow the columns
@@ -94,12 +82,9 @@ class SmoothModel(Immutable, Adjustable):
         self, design: Design, basis: Floats, spreads: Floats | None, scale: ScalePrior | None
     ) -> None:
         """`spreads` are those of the design's columns under the weak prior, and else None."""
-        self.formula = design.coding.formula.text
-        self.terms, self.aliased = design.terms, design.aliased
-        self.n, self.dropped, self.columns = design.size, design.dropped, tuple(design.names)
-        self.space = _space(
-            self.columns, term_columns(design.terms), self._cuts, scale and scale.name
-        )
+        self._keep(design)
+        self.n, terms = design.size, term_columns(self.terms)
+        self.space = _space(self.columns, terms, self._cuts, scale and scale.name)
         self.shows_marginal = self.space.dim > 1
         whole = np.eye(self.space.dim)
         whole[: len(basis), : len(basis)] = basis
@@ -171,27 +156,19 @@ class SmoothModel(Immutable, Adjustable):
             )
         return notes + self._lasting_notes()
 
-    def row_label(self, name: str) -> str:
-        return term_label(self.terms, name)
-
-    def questions(self) -> list[Question]:
-        return term_questions(self.terms, self.space, self._ignoring)
-
     def _ignoring(self, ignored: tuple[str, ...]) -> Self:
         """The same rows, without these terms."""
         terms, kept, gone = other_terms(self.terms, self.parameters[: self.space.dim], ignored)
         columns = tuple(self.columns[j] for j in kept if j < len(self.columns))
         free = solved(self._embedding.basis[gone])[1]
         basis, scale = self._embedding.basis[kept] @ free, self._prior.scale
-        loss = self._loss.with_matrix(
-            free[: len(self.columns), : len(columns)].T @ self._loss.matrix
-        )
+        matrix = free[: len(self.columns), : len(columns)].T @ self._loss.matrix
         space = _space(columns, term_columns(terms), self._cuts, scale and scale.name)
         return self.replace(
             terms=terms,
             columns=columns,
             space=space,
-            _loss=loss,
+            _loss=self._loss.with_matrix(matrix),
             _embedding=Embedding(space, basis),
             _prior=Prior(basis, np.delete(self._prior.precisions, gone), scale),
             _described=f"{self._described}; ignoring {', '.join(ignored)}",
@@ -399,14 +376,12 @@ class SmoothModel(Immutable, Adjustable):
 
     def _proper(self, prior: Prior, natural: bool) -> Fits:
         if not (fits := self._penalised(prior, natural)).mode.attained:
-            has_no_prior = self._prior.hessian is None
+            remedy = "add data, or drop terms"
+            if self._prior.hessian is None:
+                remedy = 'give prior="weak" (--prior weak)'
             raise ImproperError(
                 f"the posterior is improper, as the data leave {self._separated(fits)} unbounded; "
-                + (
-                    'give prior="weak" (--prior weak)'
-                    if has_no_prior
-                    else "add data, or drop terms"
-                )
+                f"{remedy}"
             )
         return fits
 
@@ -517,7 +492,8 @@ class SmoothModel(Immutable, Adjustable):
     def log_bayes_factor(self, hypothesis: Hypothesis, null_prior: Any) -> LogBayesFactor:
         from .bayes_factors import log_bayes_factor
 
-        return log_bayes_factor(self, self._prior, lambda: self._posterior, hypothesis, null_prior)
+        refuse_null_prior(null_prior, hypothesis)
+        return log_bayes_factor(self, self._prior, self._posterior, hypothesis)
 
     def effect_of(self, hypothesis: Hypothesis) -> Effect | None:
         from .bayes_factors import effect_of

@@ -40,9 +40,6 @@ class OrdinalLoss(PredictorLoss):
     def with_matrix(self, matrix: Floats) -> Self:
         return type(self)(matrix, self.codes, self.frequencies)
 
-    def constant(self) -> float:
-        return 0.0
-
     def _cuts(self, x: Floats) -> Floats:
         """With an infinite one at each end."""
         ends = np.full((*x.shape[:-1], 1), np.inf)

@@ -63,9 +63,8 @@ class _Mixture:
         for index in np.unique(rows):
             picks = random_state.choice(len(self.weights), (rows == index).sum(), p=self.weights)
             shapes = np.broadcast_arrays(*self.shapes_at(int(index)))
-            found[rows == index] = self.law.rvs(
-                *(s[picks] for s in shapes), random_state=random_state
-            )
+            picked = (shape[picks] for shape in shapes)
+            found[rows == index] = self.law.rvs(*picked, random_state=random_state)
         return found
 
 
@@ -90,7 +89,7 @@ class _OfMeasurements(_Mixture, _Continuous):  # type: ignore[misc]
                 lambda x: float(self._cdf(x, at)) - share, low, high, xtol=near, maxiter=2000
             )
 
-        return np.asarray(np.vectorize(one)(q, row))
+        return np.vectorize(one)(q, row)
 
 
 def mixture(
@@ -100,11 +99,8 @@ def mixture(
     kind = _OfCounts if isinstance(law, stats.rv_discrete) else _OfMeasurements
     low, high = law.support(*shapes_at(0))
     mixed = kind(a=np.nanmin(low), b=np.nanmax(high), name="predictive", shapes="row")
-    mixed.weights, mixed.law, mixed.shapes_at = (
-        sample.weights / sample.weights.sum(),
-        law,
-        shapes_at,
-    )
+    mixed.law, mixed.shapes_at = law, shapes_at
+    mixed.weights = sample.weights / sample.weights.sum()
     frozen = mixed.freeze(np.arange(count) if count > 1 else 0)
     frozen.error = 0.5 / np.sqrt(sample.size(sample.weights))
     return frozen

@@ -160,9 +160,8 @@ class Prior:
         spreads = rows[~own][:, :size][:, used] / np.sqrt(self.precisions[used])
         factor = np.linalg.cholesky(spreads @ spreads.T)
         z = np.linalg.solve(factor, targets[~own])
-        return log_density - float(
-            z @ z / 2 + np.log(factor.diagonal() * math.sqrt(math.tau)).sum()
-        )
+        log_volume = np.log(factor.diagonal() * math.sqrt(math.tau)).sum()
+        return log_density - float(z @ z / 2 + log_volume)
 
 
 class Penalised(Loss):

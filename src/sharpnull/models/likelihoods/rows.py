@@ -27,9 +27,7 @@ _BLOCK_CELLS = 2**16  # of the design at a time, so that they stay in the cache
 _MOST_PRODUCTS = 2**20  # of pairs of cells in a row, past which SciPy's own product is as quick
 _ROUNDING = 1e-27  # a column that varies by less, in mean square, is a rounded constant
 _WELL_POSED = 1e-4  # the least share of a column that the earlier ones must leave unexplained
-_WELL_POSED_IF_SPARSE = (
-    1e-5  # a rare reference level leaves less, and is not worth losing the zeros
-)
+_WELL_POSED_IF_SPARSE = 1e-5  # a rare reference level leaves less, and is not worth the zeros
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:
@@ -185,9 +183,9 @@ class PredictorLoss(Loss):
     def redrawn(self, x: Floats, rng: np.random.Generator) -> Self:
         """The same design, with responses drawn at a point."""
 
-    @abstractmethod
     def constant(self) -> float:
         """The log likelihood plus the loss."""
+        return 0.0
 
 
 Derivatives: TypeAlias = tuple[Floats, Floats, Floats]  # values, and their first two derivatives
@@ -237,6 +235,11 @@ class RowLoss(PredictorLoss):
         self._thin, self.frequencies = thin(matrix), frequencies
         self.work += np.count_nonzero(matrix[:, 0]) / 8 if self.is_sparse else len(matrix) / 150
         self.start, self.convex = np.zeros(len(matrix) + self.scaled), not self.scaled
+        self._prepare()
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Set what depends on the family, such as the start and the noise."""
 
     def of(self, rows: Ints, frequencies: Floats | None) -> Self:
         matrix, data = self.matrix.take(rows, axis=1), self.data.take(rows, axis=1)
@@ -340,9 +343,8 @@ class RowLoss(PredictorLoss):
     @property
     def has_rows_alike(self) -> bool:
         """Whether every row has so many like it that their data can stand in for their law."""
-        whitened = (
-            inverse_root(gram(self._thin, self.counted(np.ones(self.rows))))[0].T @ self._thin
-        )
+        root = inverse_root(gram(self._thin, self.counted(np.ones(self.rows))))[0]
+        whitened = root.T @ self._thin
         return bool(np.einsum("ij,ij->j", whitened, whitened).max() < _SMALL_LEVERAGE)
 
     def canonical(self, mode: Floats) -> Canonical | None:

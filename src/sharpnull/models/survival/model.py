@@ -20,7 +20,6 @@ from sharpnull.errors import (
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.space import ParameterSpace
 from sharpnull.model import Model
-from sharpnull.models.formula.design import Source, design_of
 from sharpnull.models.gaussian.least_squares import named
 from sharpnull.models.likelihoods.accelerated import (
     AcceleratedLoss,
@@ -129,6 +128,8 @@ class Survival(SmoothModel):
     0.027
     """
 
+    _loss: CoxLoss | AcceleratedLoss
+
     def __init__(
         self,
         formula: str,
@@ -152,17 +153,15 @@ class Survival(SmoothModel):
         kind, weak, reserved = PARAMETRIC.get(family), is_weak(prior), _SCALES.get(family, ())
         extras = survival_columns(event, entry, strata) | {"frequency": frequency}
         data, unit = with_days(data, formula, extras)
-        design = design_of(formula, data, extras, intercept=kind is not None, reserved=reserved)
-        self._source = Source(design, data, extras, intercept=kind is not None, reserved=reserved)
+        design = self._read(formula, data, extras, intercept=kind is not None, reserved=reserved)
         follow_up, skipped = follow_up_of(design, takes_logs=kind is not None), int(kind is None)
         # Cox's model absorbs an intercept, so its columns may be centred and must not span one.
         ones = [np.ones(len(design.rows))] if skipped else []
         predictors = Predictors([*ones, *design.columns], ["Intercept"][:skipped] + design.names)
         spreads = predictors.spreads(design.frequencies)[skipped:] if weak else None
-        logs, slopes = _logs(follow_up) if kind else np.zeros(0), len(design.names) - 1
-        scale = (
-            time_prior(family == "weibull", logs, slopes, design.frequencies) if reserved else None
-        )
+        logs, scale = _logs(follow_up) if kind else np.zeros(0), None
+        if reserved:
+            scale = time_prior(family == "weibull", logs, len(design.names) - 1, design.frequencies)
         self._build(design, predictors.basis[skipped:, skipped:], spreads, scale)
         self.family, self.events = family, follow_up.event_count
         if kind is None:
@@ -264,14 +263,16 @@ class Survival(SmoothModel):
 
     # Planning
 
+    @property
+    def _follow_up(self) -> FollowUp:
+        """The times of a parametric family are logs."""
+        if isinstance(loss := self._loss, CoxLoss):
+            return loss.follow_up
+        times, events, *entries = loss.data
+        return FollowUp(times, events > 0, *entries)._replace(frequencies=loss.frequencies)
+
     def replicates(self, theta: Floats, rng: np.random.Generator) -> Iterator[Self]:
-        loss = self._loss
-        if isinstance(loss, CoxLoss):
-            times, events, entries = loss.follow_up[:3]
-        else:
-            assert isinstance(loss, AcceleratedLoss)
-            times, seen, *late = loss.data
-            events, entries = seen > 0, late[0] if late else None
+        times, events, entries = self._follow_up[:3]
         if entries is not None and continues_rows(times, events, entries):
             raise UnsupportedError(
                 "rows begin where others end, as one subject's do, and a simulated study would "
@@ -303,12 +304,8 @@ class Survival(SmoothModel):
     def concordance(self) -> float | None:
         """Harrell's C of the fit, within strata; None if no two subjects can be compared."""
         loss, x = self._loss, self._fits.mode.x
-        if isinstance(loss, CoxLoss):
-            return concordance(loss.follow_up, x @ loss.matrix)
-        assert isinstance(loss, AcceleratedLoss)
-        times, events, *entries = loss.data
-        follow_up = FollowUp(times, events > 0, *entries)._replace(frequencies=loss.frequencies)
-        return concordance(follow_up, -loss.predictor(x))
+        risks = x @ loss.matrix if isinstance(loss, CoxLoss) else -loss.predictor(x)
+        return concordance(self._follow_up, risks)
 
 
 @lru_cache(maxsize=64)
