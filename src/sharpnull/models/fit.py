@@ -143,14 +143,16 @@ class Fit(Immutable):
         with np.errstate(all="ignore"):
             return np.array(self.family.support(**shapes), float)
 
+    def _allows(self, shapes: Mapping[str, float]) -> bool:
+        return not np.isnan(self._support(shapes)[0])
+
     def _valid_shapes(self) -> dict[str, float]:
         is_sound = math.isfinite(self.fixed.get("loc", 0))
         is_sound &= 0 < self.fixed.get("scale", 1) < math.inf
         choices = [[self.fixed[n]] if n in self.fixed else _TRIED for n in self._shapes]
         for values in product(*choices) if is_sound else ():
-            if not np.isnan(
-                self._support(shapes := dict(zip(self._shapes, values, strict=True)))[0]
-            ):
+            shapes = dict(zip(self._shapes, values, strict=True))
+            if self._allows(shapes):
                 return shapes
         raise DataError(f"{self.family.name} does not allow {shorten(self.fixed)}; correct those")
 
@@ -158,7 +160,7 @@ class Fit(Immutable):
         if name not in usual:
             return REAL if name == "loc" else ABOVE_ZERO
         tried = (-7.3, 0.01, 0.99, 1.01, 1003.7)
-        allowed = [not np.isnan(self._support(usual | {name: value})[0]) for value in tried]
+        allowed = [self._allows(usual | {name: value}) for value in tried]
         known = {"11111": REAL, "01111": ABOVE_ZERO, "01100": Domain(0, 1), "00011": Domain(1)}
         if (found := known.get("".join(str(int(a)) for a in allowed))) is None:
             raise DataError(
@@ -171,7 +173,7 @@ class Fit(Immutable):
     def _check_support(self, usual: dict[str, float]) -> None:
         """An end that every shape has must stay put, and the data must lie within it."""
         others = [usual | {n: v} for n in usual.keys() - self.fixed.keys() for v in _TRIED]
-        tried = [shapes for shapes in [usual, *others] if not np.isnan(self._support(shapes)[0])]
+        tried = [shapes for shapes in [usual, *others] if self._allows(shapes)]
         supports = np.array([self._support(shapes) for shapes in tried])
         ends = np.array([supports[:, 0].min(), supports[:, 1].max()])
         is_moved = bool((supports != ends).any())
@@ -271,9 +273,8 @@ class Fit(Immutable):
     @property
     def prior(self) -> str:
         words = [f"{name} ~ {prior.words}" for name, prior in self.priors.items()]
-        return ", ".join(
-            words + [f"{self.parameters[i]} {kind}" for i, kind in self._usual_priors()]
-        )
+        words += [f"{self.parameters[at]} {kind}" for at, kind in self._usual_priors()]
+        return ", ".join(words)
 
     def log_bayes_factor(self, hypothesis: Hypothesis, null_prior: Any) -> LogBayesFactor:
         if {"loc", "scale"} & (self.space.columns.keys() - self.priors.keys()):
@@ -315,4 +316,4 @@ def _marks(censored: ArrayLike | None, count: int) -> Bools:
         raise OptionError(
             f"censored is {shorten(censored)}; give true or false for each of the {count:,} values"
         )
-    return np.asarray(marks == 1)
+    return marks == 1

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from sharpnull.distributions.tails import Statistic
 from sharpnull.errors import DataError, OptionError, PerfectFitError
 from sharpnull.general.simultaneous import Contrasts
 from sharpnull.general.summaries import Question
@@ -18,7 +17,7 @@ from sharpnull.hypothesis.space import ABOVE_ZERO
 from sharpnull.numerics import Floats
 
 from .estimate.groups import GroupSpace
-from .estimate.surprise import log_outside
+from .estimate.surprise import f_test
 from .gaussian.normal import NormalSamples
 from .implied import IMPLIED, Implied
 
@@ -88,8 +87,5 @@ class NormalGroups(NormalSamples):
         axes, triangle = np.linalg.qr((rows * errors).T)
         gaps = np.linalg.solve(triangle.T, rows @ means - targets)
         doubt = ((axes**2).sum(axis=1) ** 2 / dofs).sum()
-        ratio = gaps @ gaps / (rank + 2 * doubt * (rank - 1) / (rank + 2))
-        dof = np.array([rank * (rank + 2) / (3 * doubt)])
-        shown = Statistic("F", np.array([ratio]), rank, dof)
-        log_p = log_outside(np.sqrt(shown.value * rank), dof, rank)
-        return TestOutcome("welch", log_p, statistic=lambda: shown)
+        ratio = np.array([gaps @ gaps]) / (rank + 2 * doubt * (rank - 1) / (rank + 2))
+        return f_test("welch", ratio * rank, rank, np.array([rank * (rank + 2) / (3 * doubt)]))

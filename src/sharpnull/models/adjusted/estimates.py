@@ -9,8 +9,7 @@ import numpy as np
 
 from sharpnull.display import show
 from sharpnull.distributions.pivots import Pivoted
-from sharpnull.distributions.scales import LINE, Scale
-from sharpnull.distributions.tails import Statistic
+from sharpnull.distributions.scales import LINE
 from sharpnull.errors import UnsupportedError
 from sharpnull.general.functions import marginal_reading
 from sharpnull.general.inversion import inverted
@@ -23,10 +22,9 @@ from sharpnull.hypothesis.expression import Expression
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.polyhedron import plane
 from sharpnull.hypothesis.quantity import Quantity
-from sharpnull.hypothesis.space import ParameterSpace
 from sharpnull.models.estimate.groups import GroupSpace
 from sharpnull.models.estimate.model import Estimate
-from sharpnull.models.estimate.surprise import ContrastSurprise, log_outside
+from sharpnull.models.estimate.surprise import ContrastSurprise, f_test
 from sharpnull.numerics import Floats
 from sharpnull.numerics.sampling import Seed
 
@@ -36,6 +34,13 @@ SATTERTHWAITE = "satterthwaite"
 _HARMLESS, _TOO_LARGE = 0.0575, 0.065
 
 
+def triangular(factor: Floats) -> Floats:
+    """A root of factor @ factor.T, which keeps the digits that the product may lose."""
+    root = np.zeros((len(factor), len(factor)))
+    root[:, : factor.shape[1]] = np.transpose(np.linalg.qr(factor.T, mode="r"))
+    return root * np.where(root.diagonal() < 0, -1, 1)
+
+
 class Adjusted(Estimate):
     """`directions` are the gradients of the estimates, on their line, in whitened coordinates."""
 
@@ -43,15 +48,6 @@ class Adjusted(Estimate):
     moments: Callable[[Floats], tuple[float, float] | None] | None = None
     directions: Floats
     _described: str
-
-    def _hold_factor(
-        self, space: ParameterSpace, centres: Floats, factor: Floats, scale: Scale = LINE
-    ) -> None:
-        """The covariance is factor @ factor.T, which may have lost the digits that this keeps."""
-        root = np.zeros((len(factor), len(factor)))
-        root[:, : factor.shape[1]] = np.transpose(np.linalg.qr(factor.T, mode="r"))
-        self.space, self.scale, self.centres = space, scale, centres[None]
-        self.roots = (root * np.where(root.diagonal() < 0, -1, 1))[None]
 
     def describe(self) -> str:
         return self._described
@@ -127,13 +123,10 @@ class Adjusted(Estimate):
             return usual
         if not (found := self._hotelling(options.hypothesis)):
             return usual
-        z, count, dof = found
-        shown = Statistic("F", z * z / count, count, dof)
-        log_p = log_outside(z, dof, count)
-        return TestOutcome(SATTERTHWAITE, log_p, 0, None, usual.tolerance, lambda: shown)
+        return f_test(SATTERTHWAITE, *found)._replace(tolerance=usual.tolerance)
 
     def _hotelling(self, hypothesis: Hypothesis) -> tuple[Floats, int, Floats] | None:
-        """A distance whose square is F times its first degrees of freedom, and both of those."""
+        """F times its first degrees of freedom, and both of those."""
         linear = self.plane_of(hypothesis.explicit[0])
         rows = linear[0] if linear else np.array([*map(self._gradient, hypothesis.equations)])
         rows = np.linalg.svd(rows)[2][: np.linalg.matrix_rank(rows)]
@@ -147,7 +140,7 @@ class Adjusted(Estimate):
                 "a test of each contrast",
             )
         squares = 2 * self.normal.fit(hypothesis).fit.deficit * left / dof
-        return np.sqrt(squares), count, np.array([left])
+        return squares, count, np.array([left])
 
     # The Bayesian answers share one number of degrees of freedom, but a marginal e-value need not.
 
@@ -178,7 +171,7 @@ class Adjusted(Estimate):
             if wider := self._widened(self._gradient(null.quantity.base)):
                 return wider.surprise_for(hypothesis, reference, marginal, draws, rng)
         elif marginal and (face := plane(hypothesis)) and (found := self._hotelling(hypothesis)):
-            return ContrastSurprise(self, face, found[0], found[2])
+            return ContrastSurprise(self, face, np.sqrt(found[0]), found[2])
         return super().surprise_for(hypothesis, reference, marginal, draws, rng)
 
     def null_law(self, row: int, seen: float, options: CalibrationOptions) -> NullLaw:
@@ -186,7 +179,7 @@ class Adjusted(Estimate):
             raise UnsupportedError("too few rows or clusters inform that error", "pvalue")
         return super().null_law(row, seen, options)
 
-    def _few_note(self, columns: frozenset[int]) -> list[str]:
+    def caveats(self, columns: frozenset[int]) -> list[str]:
         if not (self.is_doubtful or self._has_few(columns)):
             return []
         return [
@@ -211,6 +204,3 @@ class OfGroups(Adjusted):
     def _contrasts_of(self, columns: frozenset[int]) -> Floats:
         units = super()._contrasts_of(columns)
         return units[1:] - units[0] if len(units) > 1 else units
-
-    def caveats(self, columns: frozenset[int]) -> list[str]:
-        return self._few_note(columns)

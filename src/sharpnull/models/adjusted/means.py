@@ -15,7 +15,7 @@ from sharpnull.models.formula.factors import Category
 from sharpnull.models.formula.subjects import chosen_groups
 from sharpnull.numerics import Floats, Ints
 
-from .estimates import OfGroups
+from .estimates import OfGroups, triangular
 from .sandwich import Influence, Sandwich, sampling_weights
 
 MAX_MEANS = 1000
@@ -58,7 +58,9 @@ class Means(OfGroups):
         stretch = np.exp(-scale.log_slope(centres))[:, None]
         self.directions = stretch * gradients @ fit.root
         names = [space.label(at) for at in range(space.size)]
-        _check_free(self.directions, group)
+        lengths = np.maximum(np.hypot.reduce(self.directions, 1, keepdims=True), 1e-300)
+        if np.linalg.matrix_rank(self.directions / lengths, 1e-7) < space.size:
+            raise _tied(group)
         if sandwich is None:
             factor, dof = self.directions, fit.dof
         else:
@@ -73,8 +75,7 @@ class Means(OfGroups):
             if scale is not LINE or "weights" in design.extras:
                 steps += stretch * averages.steps(sandwich, means, predictions)
             factor, dof = sandwich.root_of(sandwich.covariance(steps), names), sandwich.dof
-        self._hold_factor(space, centres, factor, scale)
-        self.dof = None if dof is None else np.array([float(dof)])
+        self._hold(space, centres, triangular(factor), dof, scale)
         self.groups, self.within = tuple(map(str, levels)), within
         layout = "{} against {}".format(*levels) if len(levels) == 2 else listed(self.groups)
         inner = f", within {within}" if within else ""
@@ -96,13 +97,10 @@ def _labels(design: Design, role: str, name: object) -> Category:
 
 
 def _levels(design: Design, group: str, groups: Sequence[Any] | None) -> list[Any]:
-    """Of two, the one that sorts last is set against the other, as a coefficient sets it."""
-    levels = _labels(design, "by", group).levels
-    if groups is not None:
-        levels = chosen_groups(groups, levels, group)
+    levels = chosen_groups(groups, _labels(design, "by", group).levels, group)
     if len(levels) > len(design.names):
         raise _tied(group)
-    return levels[::-1] if groups is None and len(levels) == 2 else levels
+    return levels
 
 
 def _subgroups(design: Design, group: str, within: str | None) -> Category | None:
@@ -124,12 +122,6 @@ def _tied(name: str) -> DataError:
         f"the formula does not give each value of {name} a mean of its own; write C({name}) in "
         "it, or name two values with groups=(one, other)"
     )
-
-
-def _check_free(directions: Floats, group: str) -> None:
-    units = directions / np.maximum(np.hypot.reduce(directions, 1, keepdims=True), 1e-300)
-    if np.linalg.matrix_rank(units, 1e-7) < len(units):
-        raise _tied(group)
 
 
 class _Averages:

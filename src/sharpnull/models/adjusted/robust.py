@@ -11,12 +11,14 @@ from sharpnull.general.summaries import Question
 from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.models.formula.terms import (
     coefficient_space,
+    other_terms,
     ratio_among,
     term_columns,
+    term_notes,
     term_questions,
 )
 
-from .estimates import Adjusted
+from .estimates import Adjusted, triangular
 from .means import Means
 from .sandwich import Sandwich
 
@@ -50,9 +52,7 @@ class Robust(Adjusted):
         covariance = axes.T @ sandwich.covariance(sandwich.steps) @ axes
         factor = self.directions @ axes @ sandwich.root_of(covariance, self.columns)
         space = coefficient_space(self.columns, term_columns(self._terms), {})
-        self._hold_factor(space, fit.coefficients[~is_lone], factor)
-        self.dof = None if sandwich.dof is None else np.array([float(sandwich.dof)])
-        self._influence = fit
+        self._hold(space, fit.coefficients[~is_lone], triangular(factor), sandwich.dof)
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -68,29 +68,29 @@ class Robust(Adjusted):
         self, group: str, within: str | None = None, groups: Sequence[Any] | None = None
     ) -> Means:
         """The adjusted means, with these errors and weights. See `Regression.by`."""
-        return Means(self._influence, self.sandwich, self._described, group, within, groups)
+        return Means(self.sandwich.influence, self.sandwich, self._described, group, within, groups)
 
     def ratio_name(self, quantity: Quantity) -> str | None:
-        return ratio_among(self._terms, self.columns, quantity.expression, self._influence.ratio)
+        ratio = self.sandwich.influence.ratio
+        return ratio_among(self._terms, self.columns, quantity.expression, ratio)
 
     def questions(self) -> list[Question]:
         return term_questions(self._terms, self.space, self._ignoring)
 
     def _ignoring(self, ignored: tuple[str, ...]) -> "Robust":
         """The other coefficients as a fit without these terms has them, to first order."""
-        gone = np.isin(self.columns, [c for name in ignored for c in self._terms[name].columns])
-        slopes = np.linalg.lstsq(self.directions[gone].T, self.directions[~gone].T)[0].T
-        turn = np.eye(len(gone))[~gone]
-        turn[:, gone] = -slopes
-        terms = {name: t._replace(at={}) for name, t in self._terms.items() if name not in ignored}
-        columns = tuple(np.array(self.columns)[~gone].tolist())
-        other = self.replace(_terms=terms, columns=columns, directions=turn @ self.directions)
-        for name in ("space", "scale", "centres", "roots"):
-            del vars(other)[name]
-        space = coefficient_space(columns, term_columns(terms), {})
-        other._hold_factor(space, turn @ self.centres[0], turn @ self.roots[0])
-        return other
+        terms, kept, gone = other_terms(self._terms, self.columns, ignored)
+        turn, columns = np.eye(len(self.columns))[kept], tuple(self.columns[j] for j in kept)
+        turn[:, gone] = -np.linalg.lstsq(self.directions[gone].T, self.directions[kept].T)[0].T
+        return self.replace(
+            _terms=terms,
+            columns=columns,
+            space=coefficient_space(columns, term_columns(terms), {}),
+            directions=turn @ self.directions,
+            centres=(turn @ self.centres[0])[None],
+            roots=triangular(turn @ self.roots[0])[None],
+        )
 
     def caveats(self, columns: frozenset[int]) -> list[str]:
-        notes = super().caveats(columns) or self._notes
-        return [*notes, *self._lasting_notes(), *self._few_note(columns)]
+        notes = term_notes(self._terms, self.parameters, columns)
+        return [*notes, *self._notes, *self._lasting_notes(), *super().caveats(columns)]

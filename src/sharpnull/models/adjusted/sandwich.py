@@ -124,7 +124,7 @@ class Sandwich:
     def rests_on_one(self, directions: Floats) -> Bools:
         """Whether each needs what a single cluster alone tells, so that no residual shows it."""
         lone = ((directions @ self._lone.T) ** 2).sum(axis=1)
-        return np.asarray(lone > _INVOLVED * (directions**2).sum(axis=1))
+        return lone > _INVOLVED * (directions**2).sum(axis=1)
 
     def covariance(self, steps: Floats) -> Floats:
         return self.factor * ((steps if self.counts is None else steps * self.counts) @ steps.T)
@@ -186,4 +186,4 @@ def _squares(factors: Floats) -> Floats:
     if factors.shape[1] > factors.shape[2]:
         factors = factors.transpose(0, 2, 1)
     products = factors @ factors.transpose(0, 2, 1)
-    return np.asarray((products**2).sum(axis=(1, 2)) + np.einsum("gii->g", products) ** 2)
+    return (products**2).sum(axis=(1, 2)) + np.einsum("gii->g", products) ** 2

@@ -114,7 +114,7 @@ class ContrastLaw(Law):
 
     def _log_integral(self, t: float, side: int) -> float:
         """A tail, or for side 0 the density."""
-        pair, ((spread, _), (slope, rest)) = self.pair, self._root
+        pair, dof, ((spread, _), (slope, rest)) = self.pair, self.dof, self._root
         gap = float(self._line.from_line(np.array(t)))
         if not self._line.low < gap < self._line.high:
             return 0.0 if side * t > 0 else -math.inf
@@ -126,9 +126,7 @@ class ContrastLaw(Law):
         def log_f(w: Floats) -> Floats:
             v, rows = np.sinh(w), np.zeros(len(w), int)
             first = moved(pair.centres[1] + spread * v, gap)
-            width = (
-                rest if self.dof is None else rest * np.sqrt((self.dof + v * v) / (self.dof + 1))
-            )
+            width = rest if dof is None else rest * np.sqrt((dof + v * v) / (dof + 1))
             z, inner = (first - pair.centres[0] - slope * v) / width, self._inner.data[rows]
             logs = self._outer.log_density(self._outer.data[rows], v) + np.log(np.cosh(w))
             if side:
@@ -140,7 +138,7 @@ class ContrastLaw(Law):
         firsts = np.append(pair.centres[0] + math.hypot(slope, rest) * _MARKS, [-np.inf, np.inf])
         places = np.append(_MARKS, (moved(firsts, -gap) - pair.centres[1]) / spread)
         knots = np.arcsinh(places[np.isfinite(places)])
-        reach = np.abs(knots).max() + (1 if self.dof is None else 1 + 25 / self.dof[0])
+        reach = np.abs(knots).max() + (1 if dof is None else 1 + 25 / dof[0])
         found = log_integral(log_f, np.unique(np.append(knots, [-reach, reach])), 1e-9).log_value
         return min(found, 0.0) if side else found + float(self._line.log_slope(np.array(t)))
 

@@ -23,7 +23,6 @@ from sharpnull.distributions.location import (
 from sharpnull.distributions.pivots import LOG_2, OfLaw, Pivoted, ScorePivot, choose
 from sharpnull.distributions.priors import STANDARD_NORMAL
 from sharpnull.distributions.scales import LINE, POSITIVE, UNIT, Scale
-from sharpnull.distributions.tails import Statistic
 from sharpnull.errors import DataError, HypothesisError, OptionError, UnsupportedError, check_share
 from sharpnull.general.bayes_factors import LogBayesFactor
 from sharpnull.general.designs import PowerOptions, Powers, true_points
@@ -51,7 +50,7 @@ from sharpnull.numerics.roots import invert
 from sharpnull.numerics.sampling import Seed
 
 from .contrasts import ContrastLaw, ContrastRoot, Pair, link_of
-from .surprise import ContrastSurprise, EstimateSurprise, log_outside
+from .surprise import ContrastSurprise, EstimateSurprise, f_test, log_outside
 
 _PLAIN, _RATIO = ParameterSpace({"theta": REAL}), ParameterSpace({"theta": ABOVE_ZERO})
 _LEAST_DF, _MOST_DF = 0.5, 1e13
@@ -133,12 +132,7 @@ class Estimate(ConjugateModel):
                 "names, for several estimates in one model"
             )
         if cov is not None:
-            from .fits import given_covariance
-
-            labels, values, covariance = given_covariance(value, cov, names)
-            space = ParameterSpace(dict.fromkeys(labels, ABOVE_ZERO if log else REAL))
-            centres = _logs(values, values.shape) if log else values
-            self._hold(space, centres, covariance, df, POSITIVE if log else LINE)
+            self._hold_several(value, cov, names, df, log)
             return
         (values, errors, *dof), shape = figures(value=value, se=se, **_given(df=df))
         rule = "a standard error is above 0; give the root of the variance, or use from_interval"
@@ -150,24 +144,25 @@ class Estimate(ConjugateModel):
         self.roots[list(self.unanswered)] = 1
         self.shape = shape
 
-    def _hold(
-        self,
-        space: ParameterSpace,
-        centres: Floats,
-        covariance: Floats,
-        df: ArrayLike | None = None,
-        scale: Scale = LINE,
-    ) -> None:
-        """Become one set of correlated estimates, which are given on the line of the scale."""
-        from .fits import root_of
+    def _hold_several(self, value: Any, cov: Any, names: Any, df: Any, log: bool) -> None:
+        from .fits import given_covariance, root_of
 
+        labels, values, covariance = given_covariance(value, cov, names)
+        space = ParameterSpace(dict.fromkeys(labels, ABOVE_ZERO if log else REAL))
+        centres = _logs(values, values.shape) if log else values
         dof, shape = figures(df=df) if df is not None else ([], ())
         if shape:
             raise DataError(f"df has shape {shape}; estimates with a covariance share one number")
         _check_df(dof, ())
-        root = root_of(centres, covariance, [space.label(at) for at in range(space.size)])
-        self.space, self.scale, self.dof = space, scale, dof[0] if dof else None
-        self.centres, self.roots = centres[None].copy(), root[None]
+        root = root_of(centres, covariance, labels)
+        self._hold(space, centres, root, dof[0].item() if dof else None, POSITIVE if log else LINE)
+
+    def _hold(
+        self, space: ParameterSpace, centres: Floats, root: Floats, df: Any = None, on: Scale = LINE
+    ) -> None:
+        """Become one set of correlated estimates, which are given on the line of a scale."""
+        self.space, self.centres, self.roots = space, centres[None].copy(), root[None]
+        self.scale, self.dof = on, None if df is None else np.array([df], float)
 
     @classmethod
     def from_interval(
@@ -257,11 +252,11 @@ class Estimate(ConjugateModel):
         from .fits import coefficients_of
 
         model, found = object.__new__(cls), coefficients_of(fit)
-        model.space = coefficient_space(found.names, term_columns(found.terms), {})
-        model.centres, model.roots = found.values[None], found.root[None]
-        model._terms, model._notes = found.terms, found.notes
+        space = coefficient_space(found.names, term_columns(found.terms), {})
         df = getattr(fit, "df_resid_inference", None) or getattr(fit, "df_resid", None)
-        model.dof = np.array([df], float) if getattr(fit, "use_t", False) and df else None
+        is_student = df and getattr(fit, "use_t", False)
+        model._hold(space, found.values, found.root, df if is_student else None)
+        model._terms, model._notes = found.terms, found.notes
         return model
 
     @property
@@ -340,11 +335,8 @@ class Estimate(ConjugateModel):
     def prior(self) -> str:
         return "flat" if self.scale is LINE else f"flat in the {self.scale_name}"
 
-    def weights(self, quantity: Quantity) -> Floats | None:
+    def weights(self, base: Expression) -> Floats | None:
         """Those of the parameters in a quantity's base, if it is normal or Student on its line."""
-        return self._weights(quantity.base)
-
-    def _weights(self, base: Expression) -> Floats | None:
         columns, scale = range(self.space.size), self.scale
         if base.is_linear:
             is_own = len(base.terms) == 1 and scale in (POSITIVE, UNIT)
@@ -370,7 +362,7 @@ class Estimate(ConjugateModel):
             row[[*e.columns, -1]] = 1, self.scale.to_line(value)[0]
             return row
         for base, _, at in thresholds(e, self.space):
-            if (weights := self._weights(base)) is not None:
+            if (weights := self.weights(base)) is not None:
                 return np.append(weights, np.log(float(at)))
         return None
 
@@ -381,9 +373,8 @@ class Estimate(ConjugateModel):
             return None
         if self.scale is LINE:
             shape = polyhedron(self.space, clause, False)
-            return (
-                shape.faces[0].equations(range(self.space.size)) if shape and shape.faces else None
-            )
+            faces = shape.faces if shape else ()
+            return faces[0].equations(range(self.space.size)) if faces else None
         kept = np.zeros((0, self.space.size + 1))
         for e, _ in clause.constraints:
             if (row := self._equation(e)) is None or not np.isfinite(row).all():
@@ -407,7 +398,10 @@ class Estimate(ConjugateModel):
             return None
         errors = np.hypot.reduce(self.roots[:, columns[0]], 1)
         own = LocationScale(self.centres[:, columns[0]], errors, self.dof)
-        return Relinked(own, self.scale)
+        return Relinked(own, self._scale_of(columns[0]))
+
+    def _scale_of(self, column: int) -> Scale:
+        return self.scale
 
     def _pair(self, quantity: Quantity) -> Pair | None:
         if self.scale is LINE or not (found := link_of(quantity.base, self.space)):
@@ -416,16 +410,16 @@ class Estimate(ConjugateModel):
         return Pair(self.centres[0, columns], self.roots[0, columns], self.scale, link, quantity)
 
     def _linear_law(self, quantity: Quantity) -> LocationScale | None:
-        if (weights := self.weights(quantity)) is None:
+        if (weights := self.weights(quantity.base)) is None:
             return None
         if len(weights) == 1:
             return LocationScale(self.centres[:, 0], self.roots[:, 0, 0], self.dof)
-        return LocationScale(
-            self.centres @ weights, np.hypot.reduce(weights @ self.roots, 1), self.dof
-        )
+        errors = np.hypot.reduce(weights @ self.roots, 1)
+        return LocationScale(self.centres @ weights, errors, self.dof)
 
     def linear_reading(self, hypothesis: Hypothesis) -> ScalarHypothesis | None:
-        null = next((r for r in hypothesis.readings if self.weights(r.quantity) is not None), None)
+        linear = (r for r in hypothesis.readings if self.weights(r.quantity.base) is not None)
+        null = next(linear, None)
         if null and null.point is not None and math.isinf(null.point):
             if not self.is_ratio:
                 raise hypothesis.nothing_meets()
@@ -522,10 +516,8 @@ class Estimate(ConjugateModel):
     def pivot(self, quantity: Quantity, method: str | None) -> Pivoted:
         if (law := self._linear_law(quantity)) is None:
             is_usual = method in (None, self._method(None, quantity.name))
-            if (pair := self._pair(quantity)) and method in (
-                None,
-                "likelihood" if self.dof is None else "t",
-            ):
+            of_pair = "likelihood" if self.dof is None else "t"
+            if (pair := self._pair(quantity)) and method in (None, of_pair):
                 root = ContrastRoot(pair)
                 return self._with_dof(Pivoted(root, lambda: root.centre))
             if not pair and is_usual and (bent := self.law(quantity)):
@@ -562,13 +554,8 @@ class Estimate(ConjugateModel):
         hypothesis = options.hypothesis
         if self.linear_reading(hypothesis) or self.space.size == 1:
             return super().test(options)
-        rank = self._rank(hypothesis)
-        if (
-            not rank
-            and options.equations
-            and self.dof is not None
-            and options.method in (None, "f")
-        ):
+        rank, is_f = self._rank(hypothesis), self.dof is not None and options.method in (None, "f")
+        if not rank and options.equations and is_f:
             rank = self.space.size - self.normal.fit(hypothesis).dim
         if not rank or options.readings:
             return super().test(options)
@@ -576,13 +563,8 @@ class Estimate(ConjugateModel):
         if method == "likelihood":
             return super().test(options)
         options.only_two_sided()
-        z = np.sqrt(2 * self.normal.fit(hypothesis).fit.deficit)
-        dof = self.dof if method == "f" else None
-        if dof is None:
-            shown = Statistic("chi2", z * z, rank)
-        else:
-            shown = Statistic("F", z * z / rank, rank, dof)
-        return TestOutcome(method, log_outside(z, dof, rank), statistic=lambda: shown)
+        squares = 2 * self.normal.fit(hypothesis).fit.deficit
+        return f_test(method, squares, rank, self.dof if method == "f" else None)
 
     # Bayes factors and prediction
 
@@ -596,7 +578,7 @@ class Estimate(ConjugateModel):
         base = null.quantity.base
         link = "logit" if base.is_linear and self.scale is UNIT else "log"
         name, values = f"{link}({self.space.text(base)})", null.intervals
-        weights = cast(Floats, self.weights(null.quantity))
+        weights = cast(Floats, self.weights(null.quantity.base))
         if self.scale is not LINE and len(used := np.flatnonzero(weights)) == 2:
             if weights[used[0]] < 0:  # the first against the second, however it was written
                 weights, values = -weights, [(-high, -low) for low, high in reversed(values)]
@@ -661,9 +643,7 @@ class Estimate(ConjugateModel):
 
         def log_tails(deficits: Floats) -> Floats:
             z = distance_at(deficits, one.dof, one.space.size)
-            if null:
-                return one.log_size(null, z)
-            return log_outside(z, one.dof, rank)
+            return one.log_size(null, z) if null else log_outside(z, one.dof, rank)
 
         how = "the distance in standard errors, which alone decides it"
         deficit = float(surprise.maximise(hypothesis).fit.deficit[0])
@@ -690,7 +670,7 @@ class Estimate(ConjugateModel):
 
             reach[:] = max(invert(falling, -math.log(plan.alpha), reach[0], 0.3), 0)
         points, shape = true_points(self.space, plan.truth)
-        values = self.scale.to_line(points) @ cast(Floats, self.weights(null.quantity))
+        values = self.scale.to_line(points) @ cast(Floats, self.weights(null.quantity.base))
         gaps = (np.array(kept) - values[:, None, None]) / law.spread
         found = np.array([_rejected(ends, reach, self.dof) for ends in gaps])
         error = np.full(shape, 1e-9)
@@ -743,9 +723,8 @@ def _check_middle(
 ) -> None:
     """An estimate may miss the middle by a unit in the last digit that the three numbers show."""
     fault, shown = "the estimate is {}, and its interval runs from {} to {}", (value, low, high)
-    refuse(
-        (value < low) | (value > high), shape, fault, "it must lie within; check the order", *shown
-    )
+    is_outside = (value < low) | (value > high)
+    refuse(is_outside, shape, fault, "it must lie within; check the order", *shown)
     miss = np.abs(value - middle)
     off = miss > _LOPSIDED * (middle * np.log(high / low) if log else high - low) / 2
     unit = np.zeros(len(value))
@@ -754,10 +733,9 @@ def _check_middle(
         unit[(np.abs(scaled - np.rint(scaled)) < 1e-6).all(axis=0)] = step
     is_ratio = (not log) & (low > 0) & (np.abs(value - np.sqrt(low * high)) < miss / 3)
     off &= miss > 1.000001 * np.where(is_ratio, np.minimum(unit, 0.1), unit)  # as 2.0 shows a digit
-    remedy = (
-        "if it is a difference, drop log=True" if log else "if it is a ratio, give log=True (--log)"
-    )
+    remedy = "a difference, drop log=True" if log else "a ratio, give log=True (--log)"
     rule = (
-        f"that is far from symmetric; {remedy}. To use the interval alone, leave the estimate out"
+        f"that is far from symmetric; if it is {remedy}. To use the interval alone, leave the "
+        "estimate out"
     )
     refuse(off, shape, fault, rule, *shown)

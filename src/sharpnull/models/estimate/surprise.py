@@ -10,9 +10,11 @@ from sharpnull.display import Interval, Remarks
 from sharpnull.distributions.conjugate import LogBeta
 from sharpnull.distributions.location import distance_at, fall_at, log_beyond
 from sharpnull.distributions.scales import LINE, POSITIVE, UNIT
+from sharpnull.distributions.tails import Statistic
 from sharpnull.errors import OptionError, UnsupportedError
 from sharpnull.general.optimise.objective import Best, Fit, Objective
 from sharpnull.general.surprise import ExactSurprise, deficit_error, marginal_remarks
+from sharpnull.general.tests import TestOutcome
 from sharpnull.hypothesis.expression import Array, variable
 from sharpnull.hypothesis.formula import Clause
 from sharpnull.hypothesis.intervals import nearest_in
@@ -41,6 +43,14 @@ def log_outside(z: Floats, dof: Floats | None, dim: int) -> Floats:
     law = LogBeta(np.full(len(z), dim / 2), dof / 2, np.zeros(len(z)))
     with np.errstate(divide="ignore"):
         return law.log_tail(law.data, 2 * np.log(z) - np.log(dof), -1)
+
+
+def f_test(method: str, squares: Floats, count: int, dof: Floats | None) -> TestOutcome:
+    """Of so many equations, from their squared distance. With a known error it is chi-square's."""
+    shown = Statistic("chi2", squares, count)
+    if dof is not None:
+        shown = Statistic("F", squares / count, count, dof)
+    return TestOutcome(method, log_outside(np.sqrt(squares), dof, count), statistic=lambda: shown)
 
 
 class EstimateSurprise(ConjugateSurprise):
@@ -82,7 +92,7 @@ class EstimateSurprise(ConjugateSurprise):
         model, size = self.model, self.space.size
         if (null := model.linear_reading(hypothesis)) is None:
             return super().best(hypothesis)
-        weights = model.weights(null.quantity)
+        weights = model.weights(null.quantity.base)
         assert weights is not None
         centre, spread = model.centres[:, 0], model.roots[:, 0, 0]
         if size > 1:

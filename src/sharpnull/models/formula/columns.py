@@ -157,8 +157,7 @@ def length(column: Floats | Category) -> int:
 
 
 def missing_in(column: Floats | Category) -> Bools:
-    missing: Bools = column.codes < 0 if isinstance(column, Category) else np.isnan(column)
-    return missing
+    return column.codes < 0 if isinstance(column, Category) else np.isnan(column)
 
 
 def check_is_category(name: str, given: Any, column: Category) -> None:

@@ -406,14 +406,12 @@ def _parts_within_limits(
             raise DataError(f"{name} has only one category in the rows used; drop that term")
     # The design spans every cell of a term, so this is checked before any part is listed.
     size = max(math.prod(width(values[factor]) for factor in term) for term in formula.terms)
-    parts = []
-    at_hand = 0
+    parts, at_hand = [], 0
     if size <= MAX_COEFFICIENTS:
         parts = list(parts_of(formula.terms, values))
-        size = sum(part_width(part, values) for term in parts for part in term)
-        plain = (
-            p for term in parts for p in term if len(p) == 1 and p[0].factor.name not in levels
-        )
+        every = [part for term in parts for part in term]
+        plain = (part for part in every if len(part) == 1 and part[0].factor.name not in levels)
+        size = sum(part_width(part, values) for part in every)
         at_hand = sum(part_width(part, values) for part in plain)
     need = (copies[0] * (size - at_hand) + copies[1] * at_hand) * rows * np.dtype(float).itemsize
     if size > MAX_COEFFICIENTS or size * rows > MAX_CELLS:

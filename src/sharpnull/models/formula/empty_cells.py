@@ -87,14 +87,8 @@ def _dependent(matrix: Floats) -> list[Alias]:
         else:
             dropped.append(j)
     weights = np.linalg.lstsq(small[:, kept], small[:, dropped])[0]
-    return [
-        Alias(
-            j,
-            {
-                k: weight * lengths[j] / lengths[k]
-                for k, weight in zip(kept, row, strict=True)
-                if abs(weight) > _TOLERANCE
-            },
-        )
-        for j, row in zip(dropped, weights.T, strict=True)
-    ]
+    aliases = []
+    for j, row in zip(dropped, weights.T, strict=True):
+        used = ((k, w) for k, w in zip(kept, row, strict=True) if abs(w) > _TOLERANCE)
+        aliases.append(Alias(j, {k: w * lengths[j] / lengths[k] for k, w in used}))
+    return aliases

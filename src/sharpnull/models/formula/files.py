@@ -36,19 +36,16 @@ def read_columns(
     table = read_table(path, expect=expect, weighted=True, **options)
     table.refuse_total()
     if table.weight:
-        for role in ("frequency", "weights"):
-            if (own := extras.get(role)) and (role == "frequency") != (
-                table.find(own) == table.weight
-            ):
+        for role, is_frequency in (("frequency", True), ("weights", False)):
+            if (own := extras.get(role)) and is_frequency != (table.find(own) == table.weight):
                 raise FileError(
                     f"{path} declares the case weight {table.weight!r}, which is a frequency; drop "
                     f"--{role} {own}, or save the file after WEIGHT OFF"
                 )
         extras = {**extras, "frequency": extras.get("frequency") or table.weight}
     # The file's columns go by the user's spelling of them.
-    _, roles = parse_model(
-        text, [name for name in extras.values() if name and table.find(name)], extras
-    )
+    present = [name for name in extras.values() if name and table.find(name)]
+    _, roles = parse_model(text, present, extras)
     named = [*formula.named, *variables_of(roles.values())]
     spelled = {table.column(name): name for name in named}
     names = [spelled.get(column, column) for column in table.columns]
@@ -80,9 +77,8 @@ def read_columns(
             columns[name] = _numbers_or_labels(table, name, na)
     table.refuse_total([column for column in columns.values() if isinstance(column, np.ndarray)])
     later = variables_of(roles[role] for role in ("group", "weights") if role in roles)
-    if unread := set(later) & set(variables_of(parse_model(text, names, {})[0].factors)) - set(
-        formula.named
-    ):
+    predictors = variables_of(parse_model(text, names, {})[0].factors)
+    if unread := set(later) & set(predictors) - set(formula.named):
         raise FileError(f'"." would take in {min(unread)}; add "- {min(unread)}" to the formula')
     return FileColumns(columns, table.place, extras.get("frequency"))
 

@@ -119,9 +119,8 @@ class Subjects:
                     f"{name} has {len(labels.levels):,} distinct values, but a table takes 2 to "
                     f"{_MOST_LEVELS:,}; check the column, or pool its values"
                 )
-        counts = self._count(
-            rows.codes, columns.codes, shape=(len(rows.levels), len(columns.levels))
-        )
+        shape = len(rows.levels), len(columns.levels)
+        counts = self._count(rows.codes, columns.codes, shape=shape)
         layout = f"with rows {listed(rows.levels)} and columns {listed(columns.levels)}"
         return self._named(kind(counts, fixed, prior), rows.levels, layout)
 
@@ -148,7 +147,10 @@ def _whole(labels: Category) -> Category:
     return labels._replace(levels=levels)
 
 
-def chosen_groups(groups: Sequence[Any], levels: list[Any], name: str) -> list[Any]:
+def chosen_groups(groups: Sequence[Any] | None, levels: list[Any], name: str) -> list[Any]:
+    """By default all. Of two, the last is set against the first, as a coefficient sets it."""
+    if groups is None:
+        return levels[::-1] if len(levels) == 2 else levels
     wrong = OptionError(f"groups is {shorten(groups)}; give different labels, as in ('a', 'b')")
     if isinstance(groups, str) or not np.iterable(groups) or len(groups) < 2:
         raise wrong

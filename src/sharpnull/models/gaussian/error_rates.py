@@ -279,9 +279,8 @@ def _of_two_means(
 
     def log_tail(deficits: Floats) -> Floats:
         spread = math.sqrt(2 / dofs[0] + 2 / dofs[1])
-        knots = math.log(dofs[0] / dofs[1]) + spread * np.array(
-            [-200, -30, -8, -3, 0, 3, 8, 30, 200]
-        )
+        marks = np.array([-200, -30, -8, -3, 0, 3, 8, 30, 200])
+        knots = math.log(dofs[0] / dofs[1]) + spread * marks
         logs = [log_integral(partial(log_f, d), knots, 1e-9).log_value for d in deficits.tolist()]
         return math.log(2 * share) + np.array(logs)
 
@@ -327,9 +326,8 @@ def null_law(model: "GaussianModel", options: CalibrationOptions) -> NullLaw | N
             return law
     if test := model.linear_test(hypothesis):
         (sample,), (kernel,) = model.samples, surprise.kernels
-        return pivotal(
-            "F", tail_of_coefficients(test.rank, sample.rows - sample.size, kernel.power, 1)
-        )
+        dof = sample.rows - sample.size
+        return pivotal("F", tail_of_coefficients(test.rank, dof, kernel.power, 1))
     return None
 
 

@@ -191,9 +191,8 @@ def pivot(
     if str(method).lower() in _RANK_METHODS and (ranked := _ranked(model, quantity)):
         from .ranks import Ranks
 
-        ranks = Ranks(
-            *map(model.each_value, ranked), normal=str(method).lower() != "wilcoxon", tested=tested
-        )
+        is_normal = str(method).lower() != "wilcoxon"
+        ranks = Ranks(*map(model.each_value, ranked), normal=is_normal, tested=tested)
         return Pivoted(ranks, lambda: ranks.median(ranks.data))
     fits = _fits(model)
     if terms := students(model, fits, quantity):

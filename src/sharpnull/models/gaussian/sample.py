@@ -94,9 +94,8 @@ class GaussianKernel:
         """That of the deficit in beta and log sigma, at points that may be complex."""
         sigma = theta[:, -1:]
         gap = (theta[:, :-1] - self.centre) @ self.r.T / sigma
-        spread = self.power * (1 - (self.sigma / sigma) ** 2) - (gap * gap).sum(
-            axis=1, keepdims=True
-        )
+        squares = (gap * gap).sum(axis=1, keepdims=True)
+        spread = self.power * (1 - (self.sigma / sigma) ** 2) - squares
         return np.hstack([gap @ self.r / sigma, spread])
 
     @property

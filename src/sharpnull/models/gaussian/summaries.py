@@ -70,9 +70,8 @@ class Summaries(GaussianArray):
         return self._build(self.table[..., row])
 
     def describe(self) -> str:
-        return (
-            f"{self.rows:,} summaries of {'one sample' if len(self.means) == 1 else 'two samples'}"
-        )
+        samples = "one sample" if len(self.means) == 1 else "two samples"
+        return f"{self.rows:,} summaries of {samples}"
 
     def __repr__(self) -> str:
         return f"<{self.describe()}>"
@@ -106,9 +105,8 @@ class Summaries(GaussianArray):
         law, dofs = self.student, self.sizes - 1
         by_hsu = needs_hsu(dofs) if method is None else np.array(name == "hsu")
         if by_hsu.any():
-            law = LocationScale(
-                law.centre, law.spread, np.where(by_hsu, dofs.min(axis=0), law.data[:, 2])
-            )
+            dof = np.where(by_hsu, dofs.min(axis=0), law.data[:, 2])
+            law = LocationScale(law.centre, law.spread, dof)
             name = "hsu" if by_hsu.all() else "t or hsu"
         return Pivoted(LocationPivot(name, law), lambda: law.centre)
 
@@ -142,9 +140,8 @@ class SummarySurprise(ArraySurprise):
 
     def level_error(self, best: Best) -> Floats:
         model = self.model
-        return deficit_error(
-            best.fit, ((1 + np.abs(model.means) / model.sds) * model.sizes**0.5).sum(axis=0)
-        )
+        sharpness = (1 + np.abs(model.means) / model.sds) * model.sizes**0.5
+        return deficit_error(best.fit, sharpness.sum(axis=0))
 
     def is_regular(self, fit: Fit) -> Bools:
         return self.model.sizes.min(axis=0) >= ROWS_A_COEFFICIENT

@@ -27,7 +27,8 @@ _BLOCK_CELLS = 2**16  # of the design at a time, so that they stay in the cache
 _MOST_PRODUCTS = 2**20  # of pairs of cells in a row, past which SciPy's own product is as quick
 _ROUNDING = 1e-27  # a column that varies by less, in mean square, is a rounded constant
 _WELL_POSED = 1e-4  # the least share of a column that the earlier ones must leave unexplained
-_WELL_POSED_IF_SPARSE = 1e-5  # a rare reference level leaves less, and is not worth the zeros
+# A rare reference level leaves less, and is not worth losing the zeros.
+_WELL_POSED_IF_SPARSE = 1e-5
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:

@@ -97,7 +97,7 @@ class Funnel(Result):
                     "This measure's standard error follows its estimate, which can pass for "
                     "asymmetry. The default test of counts or means is free of that."
                 )
-        lesson = "Asymmetry need not be publication bias: small studies may differ in other ways."
-        return Report(
-            "Egger's test: do smaller studies find other effects?", rows, [*notes, lesson]
+        notes.append(
+            "Asymmetry need not be publication bias: small studies may differ in other ways."
         )
+        return Report("Egger's test: do smaller studies find other effects?", rows, notes)

@@ -114,7 +114,7 @@ class Measured(NamedTuple):
         base, dof = (1 / self.sizes).sum(axis=1), np.maximum(self.dof, 3)
         square = np.average(self.values, weights=1 / base) ** 2
         excess = np.maximum(_hedges_factor(dof) ** 2 * dof / (dof - 2) - 1, 0)
-        return np.asarray(base + (base + square) * excess)
+        return base + (base + square) * excess
 
     @property
     def inflates_q(self) -> bool:
@@ -127,7 +127,7 @@ def _hedges_factor(dof: Floats) -> Floats:
     """That which makes a standardised difference unbiased."""
     from scipy.special import poch
 
-    return np.asarray(poch((dof - 1) / 2, 0.5) / np.sqrt(dof / 2))
+    return poch((dof - 1) / 2, 0.5) / np.sqrt(dof / 2)
 
 
 def measured(

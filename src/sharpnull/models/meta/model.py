@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from sharpnull.display import listed
 from sharpnull.distributions.laws import Law
-from sharpnull.distributions.pivots import Pivot, Pivoted, Widened, choose
+from sharpnull.distributions.pivots import OfLaw, Pivot, Pivoted, Widened, choose
 from sharpnull.distributions.priors import STANDARD_NORMAL, ScalarPrior, priors_by_name
-from sharpnull.distributions.tails import Statistic
 from sharpnull.distributions.univariate import QuadratureLaw
 from sharpnull.errors import (
     DataError,
@@ -37,7 +36,7 @@ from sharpnull.hypothesis.quantity import Quantity, in_terms_of, quantity_of
 from sharpnull.hypothesis.space import ABOVE_ZERO, REAL, ParameterSpace
 from sharpnull.model import Immutable, Model
 from sharpnull.models.estimate.model import Estimate, no_default_effect
-from sharpnull.models.estimate.surprise import log_outside
+from sharpnull.models.estimate.surprise import f_test
 from sharpnull.models.measurements import MIN_SPREAD, figures, refuse
 from sharpnull.numerics import Floats, Ints
 from sharpnull.numerics.special import log_gamma_tail
@@ -48,7 +47,7 @@ from .studies import (
     QProfile,
     Studies,
     WidenedQProfile,
-    averaged,
+    berger_deely,
     is_balanced,
     log_averaged_p,
     log_box,
@@ -650,9 +649,8 @@ class MetaAnalysis(Immutable):
                 "it needs a proper prior on tau; give effect=, such as stats.halfnorm(0, 0.5), or "
                 "--effect halfnorm,0,0.5"
             )
-        if (hypothesis.columns == {0} and not self.moderators) or len(
-            self.priors
-        ) < self.space.size:
+        is_of_mu = hypothesis.columns == {0} and not self.moderators
+        if is_of_mu or len(self.priors) < self.space.size:
             raise no_default_effect()
         return super().log_bayes_factor(hypothesis, null_prior)
 
@@ -752,9 +750,8 @@ class MetaAnalysis(Immutable):
         if quantity.base == self._tau_variable:
             if method == "wald":
                 raise UnsupportedError("Wald's method fails for tau, which may be 0", "'q-profile'")
-            method = choose(
-                method or self._of_many, ("bounded-q-profile", "q-profile", "likelihood"), "tau"
-            )
+            methods = "bounded-q-profile", "q-profile", "likelihood"
+            method = choose(method or self._of_many, methods, "tau")
             if method == "likelihood":
                 found = super().pivot(quantity, method).pivot
             else:
@@ -772,7 +769,7 @@ class MetaAnalysis(Immutable):
         method, studies = self._method(method, quantity.name), studies.about(contrast)
         found = usual = pooled(studies, method)
         if method == "berger-deely":
-            found = averaged(studies)
+            found = OfLaw(method, NormalMixture(berger_deely(studies)))
         elif method == "likelihood":
             found = self._profile(contrast, usual.data[0, 1])
         return Pivoted(found, lambda: usual.data[:, 0])
@@ -873,10 +870,7 @@ class MetaAnalysis(Immutable):
         if method == "wald":
             return TestOutcome.of_chi2(method, squares, np.array([rank]))
         squares /= np.maximum(studies.given(tau).q / dof, 1)
-        log_p = log_outside(np.sqrt(squares), dof, rank)
-        return TestOutcome(
-            method, log_p, statistic=lambda: Statistic("F", squares / rank, rank, dof)
-        )
+        return f_test(method, squares, rank, dof)
 
     def fallback_test(self, hypothesis: Hypothesis) -> Fallback | None:
         if not (hypothesis.is_sharp and hypothesis.scalar and len(self.studies) > 1):
@@ -892,9 +886,8 @@ class CommonEffect(Estimate):
     """A common effect is one pooled estimate, or with moderators one set of coefficients."""
 
     def __init__(self, whole: MetaAnalysis) -> None:
-        centre, root = whole.studies.fit(0.0)
-        self.whole, self.space, self.dof = whole, whole.space, None
-        self.centres, self.roots = centre[None], root[None]
+        self.whole = whole
+        self._hold(whole.space, *whole.studies.fit(0.0))
 
     def describe(self) -> str:
         return self.whole.describe()

@@ -86,9 +86,8 @@ def moderators_of(text: Any, data: Any, count: int) -> Moderators:
     parsed = parse_formula(formula, available)
     names = user.variables_of(parsed.factors)
     user.check_columns(data, {*parsed.named, *names} - {response})
-    columns = {
-        name: data[name] for name in dict.fromkeys([*names, *parsed.named]) if name != response
-    }
+    used = dict.fromkeys([*names, *parsed.named])
+    columns = {name: data[name] for name in used if name != response}
     for name, column in columns.items():
         if (size := len(column) if isinstance(column, Sized) else 1) != len(kept):
             raise DataError(
@@ -111,7 +110,7 @@ def moderators_of(text: Any, data: Any, count: int) -> Moderators:
     )
 
 
-class Fits(NamedTuple):
+class FitsByTau(NamedTuple):
     """By value of tau: the coefficients, an upper triangular root of their covariance, and more."""
 
     centres: Floats
@@ -164,10 +163,10 @@ class Moderated(Studies):
         log_top = -np.log(spreads).sum(axis=1) - q / 2
         return *steps.T, *roots.reshape(len(tau), self.size**2).T, q, log_top
 
-    def _fits(self, tau: Floats) -> Fits:
+    def _fits(self, tau: Floats) -> FitsByTau:
         sums, size = np.array(self._sums(tau)).T, self.size
         roots = sums[:, size:-2].reshape(len(tau), size, size)
-        return Fits(self._start + sums[:, :size], roots, sums[:, -2], sums[:, -1])
+        return FitsByTau(self._start + sums[:, :size], roots, sums[:, -2], sums[:, -1])
 
     def given(self, tau: Floats) -> Given:
         def given(tau: Floats) -> tuple[Floats, ...]:
@@ -200,7 +199,7 @@ class Moderated(Studies):
 
         return self._in_parts(points, tau)[0]
 
-    def _steps(self, fits: Fits, ends: Ends) -> Floats:
+    def _steps(self, fits: FitsByTau, ends: Ends) -> Floats:
         """The shortest, in standard errors, that put the contrasts between these ends."""
         values = fits.centres @ self.contrasts.T
         rotations, factors = np.linalg.qr((self.contrasts @ fits.roots).transpose(0, 2, 1))
@@ -222,7 +221,7 @@ class Moderated(Studies):
         return point + np.linalg.pinv(self.contrasts) @ (values.clip(*ends) - values)
 
     def reach(self, ends: Ends) -> float:
-        unweighted = Fits(self._start[None], self._to_design[None], np.zeros(1), np.zeros(1))
+        unweighted = FitsByTau(self._start[None], self._to_design[None], np.zeros(1), np.zeros(1))
         return float(np.hypot.reduce(self._steps(unweighted, ends)[0]))
 
     @property

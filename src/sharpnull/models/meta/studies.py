@@ -14,7 +14,7 @@ import numpy as np
 
 from sharpnull.distributions.laws import HEAVY_TAILS, Law
 from sharpnull.distributions.location import LocationPivot, LocationScale
-from sharpnull.distributions.pivots import OfLaw, Pivot, Widened
+from sharpnull.distributions.pivots import Pivot, Widened
 from sharpnull.distributions.priors import ScalarPrior
 from sharpnull.distributions.scales import LINE, Scale
 from sharpnull.distributions.tails import LOG_HALF, Statistic, normal_scores
@@ -315,9 +315,8 @@ class NormalMixture(Law):
     def _average(self, t: Floats, log_kernel: Callable[[Floats, Floats], Floats]) -> Floats:
         """Over tau, of a function of each t's normal score and of the SD."""
         if len(t) > _TOGETHER:
-            return np.concatenate(
-                [self._average(part, log_kernel) for part in np.array_split(t, 2)]
-            )
+            halves = np.array_split(t, 2)
+            return np.concatenate([self._average(half, log_kernel) for half in halves])
 
         def log_f(owner: Ints, u: Floats) -> Floats:
             distinct, index = np.unique(u, return_inverse=True)
@@ -370,9 +369,8 @@ class NormalMixture(Law):
         """A precise study that stands apart can give the density a second peak."""
         least, most = self._centres.min(), self._centres.max()
         between = np.linspace(least, most, min(int((most - least) / self._narrowest), 200))
-        around = self.centre + self.spread * np.sinh(
-            np.append(np.linspace(-4, 4, 41), [-12, -7, 7, 12])
-        )
+        marks = np.append(np.linspace(-4, 4, 41), [-12, -7, 7, 12])
+        around = self.centre + self.spread * np.sinh(marks)
         return np.unique(np.concatenate([around, between, self._centres]))
 
     def mean(self, scale: Scale) -> Floats:
@@ -413,21 +411,17 @@ def is_balanced(weights: Floats) -> bool:
     return bool(1 / (weights @ weights) - 1 > _EVEN * (len(weights) - 1) or weights.max() < _LIGHT)
 
 
-def _berger_deely(studies: Studies) -> Studies:
+def berger_deely(studies: Studies) -> Studies:
+    """With their prior, over which the normal law of mu given tau is averaged."""
     studies = copy(studies)
     studies.is_berger_deely = True
     return studies
 
 
-def averaged(studies: Studies) -> Pivot:
-    """The normal law of mu given tau, averaged over the doubt about tau."""
-    return OfLaw("berger-deely", NormalMixture(_berger_deely(studies)))
-
-
 @np.errstate(all="ignore")
 def log_averaged_p(studies: Studies, values: Floats) -> float:
-    """The same for the chi-square p-value of several contrasts' values."""
-    studies = _berger_deely(studies)
+    """The chi-square p-value of several contrasts' values, averaged over the doubt about tau."""
+    studies = berger_deely(studies)
 
     def log_f(u: Floats) -> Floats:
         tau, _, logs = studies.on_line(u)

@@ -224,9 +224,8 @@ class RandomEffectsSurprise(ExactSurprise):
     def draw_log_ratios(
         self, row: int, theta: Floats, draws: int, rng: np.random.Generator
     ) -> Floats:
-        return self.log_surprise(self.model.sample(draws, rng).theta) - self.log_surprise(
-            theta[None]
-        )
+        drawn = self.model.sample(draws, rng).theta
+        return self.log_surprise(drawn) - self.log_surprise(theta[None])
 
     def mass_above(
         self, hypothesis: Hypothesis, level: float, draws: int, rng: np.random.Generator

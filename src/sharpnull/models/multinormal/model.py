@@ -325,10 +325,8 @@ class NormalRowsModel(ConjugateModel):
         """The test and the true values of atanh(rho), if it is an exact test of one correlation."""
         for null in plan.test_options().readings if plan.test in ("evalue", "exact") else ():
             if (pair := self.space.pair_of(null.quantity.base)) and len(null.ends) == 1:
-                side = plan.test_options().side_on(null)
-                test = CorrelationTest(
-                    null.ends[0], side, self.n, plan.alpha, plan.test == "evalue"
-                )
+                side, is_even = plan.test_options().side_on(null), plan.test == "evalue"
+                test = CorrelationTest(null.ends[0], side, self.n, plan.alpha, is_even)
                 return test, true_correlations(self.space, pair, plan.truth)
         return None
 
@@ -339,10 +337,8 @@ class NormalRowsModel(ConjugateModel):
             error = np.full(truths.shape, 1e-9)
             return Powers(power, error, lambda: test.power(test.null), "exact", f"n = {self.n:,}")
         truth, square = dict(plan.truth), (self.space.width,) * 2
-        if (
-            "rho" in truth
-            and truth["rho"].shape[-2:] == self.space.parameters["rho"].shape == square
-        ):
+        is_matrix = self.space.parameters["rho"].shape == square
+        if is_matrix and "rho" in truth and truth["rho"].shape[-2:] == square:
             truth["rho"] = truth["rho"][(..., *self.space.pairs)]
         return simulated_power(self.replace(_surprise=RankingSurprise), plan._replace(truth=truth))
 
@@ -434,9 +430,8 @@ class MultiNormal(NormalRowsModel):
 
     def describe(self) -> str:
         is_named = any(self.space.parameters["mu"].axes)
-        return (
-            f"{self.n:,} rows of {listed(self.names) if is_named else f'{len(self.names)} columns'}"
-        )
+        columns = listed(self.names) if is_named else f"{len(self.names)} columns"
+        return f"{self.n:,} rows of {columns}"
 
     def questions(self) -> list[Question]:
         space, first = self.space, 2 * self.space.width

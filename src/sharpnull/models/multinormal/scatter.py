@@ -31,9 +31,8 @@ class Scatter(NamedTuple):
         columns = [measurements(name, values) for name, values in zip(names, given, strict=True)]
         rows = len(columns[0])
         if any(len(column) != rows for column in columns):
-            found = ", ".join(
-                f"{name} has {len(x)}" for name, x in zip(names, columns, strict=True)
-            )
+            pairs = zip(names, columns, strict=True)
+            found = ", ".join(f"{name} has {len(column)}" for name, column in pairs)
             raise DataError(f"the columns differ in length ({found}); give each one value a row")
         if rows <= len(columns):
             raise DataError(
@@ -41,9 +40,8 @@ class Scatter(NamedTuple):
                 f"singular; give at least {len(columns) + 1} rows, each a subject"
             )
         means, sums = _moments(columns)
-        for name, column, mean, squares in zip(
-            names, columns, means.tolist(), sums.diagonal().tolist(), strict=True
-        ):
+        figures = means.tolist(), sums.diagonal().tolist()
+        for name, column, mean, squares in zip(names, columns, *figures, strict=True):
             if math.isnan(mean):
                 raise DataError(
                     f"{name} is missing in row {np.isnan(column).argmax()}; drop the rows that are "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -125,12 +125,10 @@ def on_margin(whole: NormalSpace, clause: Clause) -> tuple[Margin, Clause]:
     """The columns that a clause is about, and the clause in their space."""
     clause = written_out(clause, whole)
     margin = Margin.holding(whole, clause.columns)
-    places = {
-        old: variable(new) for new, old in enumerate(cast(list[int], margin.variables.tolist()))
-    }
-    constraints = (
-        c._replace(expression=c.expression.substitute(places.__getitem__))
-        for c in clause.constraints
-    )
-    guards = (guard.substitute(places.__getitem__) for guard in clause.guards)
-    return margin, Clause((), tuple(constraints), tuple(guards))
+    places = {old: variable(new) for new, old in enumerate(margin.variables.tolist())}
+
+    def moved(e: Expression) -> Expression:
+        return e.substitute(places.__getitem__)
+
+    constraints = (c._replace(expression=moved(c.expression)) for c in clause.constraints)
+    return margin, Clause((), tuple(constraints), tuple(map(moved, clause.guards)))

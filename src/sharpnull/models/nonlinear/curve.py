@@ -113,7 +113,7 @@ class Curve:
     def values(self, points: Floats, x: Floats) -> Floats:
         """By row of the data; for rows of points, by point and row. `x` is by predictor and row."""
         values = self._every(points, x)
-        return np.asarray(self._last.value(values) + np.zeros((*points.shape[:-1], x.shape[1])))
+        return self._last.value(values) + np.zeros((*points.shape[:-1], x.shape[1]))
 
     def jets(self, points: Floats, x: Floats, is_careful: bool = False) -> tuple[Floats, Floats]:
         """Those values, and their derivatives, with the parameter as the last axis but one."""

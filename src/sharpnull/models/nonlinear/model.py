@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sharpnull.display import listed, progress
+from sharpnull.display import listed
 from sharpnull.distributions.conjugate import LogBeta
 from sharpnull.distributions.location import LocationPivot, LocationScale
 from sharpnull.distributions.pivots import OfLaw, Pivoted, ScorePivot, choose
 from sharpnull.distributions.priors import priors_by_name
 from sharpnull.distributions.scales import scale_between
-from sharpnull.distributions.tails import Statistic
 from sharpnull.errors import (
     ConvergenceError,
     DataError,
@@ -37,20 +36,18 @@ from sharpnull.hypothesis.polyhedron import plane
 from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.hypothesis.space import ABOVE_ZERO, REAL
 from sharpnull.model import Immutable
-from sharpnull.models.estimate.surprise import log_outside
+from sharpnull.models.estimate.surprise import f_test
 from sharpnull.models.formula import columns as user
 from sharpnull.models.formula.design import design_of
 from sharpnull.numerics import Floats
 from sharpnull.numerics.sampling import generator
 
 from .curve import curve_of, names_of, sides_of
-from .separable import Separable
-from .squares import Solution, Squares
+from .squares import Separable, Solution, Squares, in_parts
 
 if TYPE_CHECKING:
     from sharpnull.general.density.posterior import LogPosterior
 
-_CELLS = 2**17  # points times rows times parameters at a time, so that they stay in the cache
 _RIVAL = 4  # the log of the main peak's mass over that of one which moves a 95% interval
 _PREDICTIVE_DRAWS = 2**13
 _FARTHEST = 1e6  # standard errors, past which a limit counts as infinite
@@ -287,7 +284,9 @@ class Nonlinear(Immutable):
             plain = profile.pivot(self, quantity, "likelihood")
         if method == "likelihood":
             return plain
-        return plain._replace(pivot=_ProfileT(plain.pivot, self.n, self._dof))
+        pivot = QuasiRoot(_ExtraSquares(plain.pivot, self.n, self._dof), 1.0, self._dof)
+        pivot.method = method
+        return plain._replace(pivot=pivot)
 
     def test(self, options: TestOptions) -> TestOutcome:
         """Several equations in the curve's parameters get the F test of the extra squares."""
@@ -297,10 +296,7 @@ class Nonlinear(Immutable):
             return super().test(options)
         options.only_two_sided()
         dof, (count, excess) = np.array([float(self._dof)]), self._extra_squares(hypothesis)
-        squares = dof * excess
-        shown = Statistic("F", squares / count, count, dof)
-        log_p = log_outside(np.sqrt(squares), dof, count)
-        return TestOutcome("f", log_p, tolerance=1e-6, statistic=lambda: shown)
+        return f_test("f", dof * excess, count, dof)._replace(tolerance=1e-6)
 
     @np.errstate(all="ignore")
     def _extra_squares(self, hypothesis: Hypothesis) -> tuple[int, float]:
@@ -342,9 +338,7 @@ class Nonlinear(Immutable):
     def _logs(self, theta: Floats, has_volume: bool) -> Floats:
         """Rows of the log likelihood, and if asked of the log of Jeffreys' factor."""
         logs, squares = np.zeros((2, len(theta))), self.squares
-        step = 1 + _CELLS // (self.n * self.space.size)
-        starts = progress(range(0, len(theta), step), "Evaluating", len(theta) / step)
-        for part in (slice(at, at + step) for at in starts):
+        for part in in_parts(len(theta), self.n * self.space.size):
             points, sigma = theta[part, :-1], theta[part, -1]
             if has_volume:
                 values, slopes = self.curve.jets(points, squares.x)
@@ -365,9 +359,9 @@ class Nonlinear(Immutable):
     def _log_given_prior(self, theta: Floats) -> Floats:
         """All but Jeffreys' factor."""
         logs = np.zeros(len(theta)) if "sigma" in self.priors else -np.log(theta[:, -1])
-        return sum(
-            (p.log_density(self.space.value(n, theta)) for n, p in self.priors.items()), logs
-        )
+        for name, prior in self.priors.items():
+            logs += prior.log_density(self.space.value(name, theta))
+        return logs
 
     def log_prior_at(self, theta: Floats) -> Floats:
         return self._log_given_prior(theta) + (0 if self.priors else self._logs(theta, True)[1])
@@ -378,9 +372,8 @@ class Nonlinear(Immutable):
     @property
     def prior(self) -> str:
         words = [f"{name} ~ {prior.words}" for name, prior in self.priors.items()]
-        return ", ".join(
-            (words or ["Jeffreys' for the curve"]) + ["1/sigma"] * ("sigma" not in self.priors)
-        )
+        words = words or ["Jeffreys' for the curve"]
+        return ", ".join(words if "sigma" in self.priors else [*words, "1/sigma"])
 
     def surprise(self, reference: Any) -> Surprise:
         from sharpnull.general.density.surprise import DensitySurprise
@@ -491,24 +484,17 @@ class _Profile(profile.Profile):
         return super()._limit(z)
 
 
-class _ProfileT(QuasiRoot):
+class _ExtraSquares(ScorePivot):
     """The root of the extra sum of squares, over that of the residual mean square, is about t."""
 
-    method = "profile-t"
-
-    def __init__(self, root: Any, rows: int, dof: int) -> None:
-        super().__init__(_Extra(root, rows, dof), 1.0, dof)
-
-
-class _Extra(ScorePivot):
     def __init__(self, root: Any, rows: int, dof: int) -> None:
         self.root, self.rows, self.dof = root, rows, dof
         self.data, self.tolerance = root.data, root.tolerance
 
     def score(self, data: Floats, t: Floats, side: int) -> Floats:
         r = self.root.score(data, t, side)
-        return np.asarray(np.copysign(np.sqrt(self.dof * np.expm1(r * r / self.rows)), r))
+        return np.copysign(np.sqrt(self.dof * np.expm1(r * r / self.rows)), r)
 
     def at_score(self, data: Floats, z: Floats, side: int) -> Floats:
         r = np.copysign(np.sqrt(self.rows * np.log1p(z * z / self.dof)), z)
-        return np.asarray(self.root.at_score(data, r, side))
+        return self.root.at_score(data, r, side)

@@ -4,12 +4,14 @@ A point is on the whole line in each parameter, so that a step cannot leave a ra
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sharpnull.display import progress
 from sharpnull.distributions.scales import LINE, Scale
+from sharpnull.hypothesis.space import ParameterSpace
 from sharpnull.numerics import EPS, Bools, Floats
 
 from .curve import Curve
@@ -26,6 +28,14 @@ _SETTLED = 1e-5  # of the residuals, the share that a further step may still exp
 _NUDGE = 1e-3  # of the residuals, the share by which a step to each side of a kink moves them
 _LIMIT_STEPS = 30
 _FAR = 1e150
+_CELLS = 2**17  # of all the points that are taken at a time, so that they stay in the cache
+
+
+def in_parts(points: int, cells: int) -> Iterator[slice]:
+    """A few of the points at a time, each of which takes so many cells."""
+    step = 1 + _CELLS // cells
+    for at in progress(range(0, points, step), "Evaluating", points / step):
+        yield slice(at, at + step)
 
 
 class Solution(NamedTuple):
@@ -37,9 +47,8 @@ class Solution(NamedTuple):
     def lost(self, free: Bools) -> list[int]:
         """The parameters whose effect is nil, or is that of the others."""
         lengths = np.hypot.reduce(self.slopes[free], 1)
-        _, sizes, axes = np.linalg.svd(
-            (self.slopes[free] / np.maximum(lengths, 1e-300)[:, None]).T, False
-        )
+        units = self.slopes[free] / np.maximum(lengths, 1e-300)[:, None]
+        _, sizes, axes = np.linalg.svd(units.T, False)
         is_lost = (np.abs(axes[sizes < _LOST]) > 0.01).any(axis=0)
         return np.flatnonzero(free)[is_lost].tolist()
 
@@ -90,19 +99,13 @@ class Squares:
             found = at(values)
             return found.residuals if found.squares < math.inf else np.full(len(self.y), _FAR)
 
+        def slopes(values: Floats) -> Floats:
+            return -at(values).slopes[free]
+
         if last[0].squares == math.inf or not free.any():
             return last[0]
-        options = {"ftol": 1e-15, "xtol": 1e-10, "maxfev": _EVALUATIONS * len(start)}
-        found = leastsq(
-            misses,
-            start[free],
-            (),
-            lambda v: -at(v).slopes[free],
-            True,
-            True,
-            **options,  # type: ignore[call-overload]
-        )
-        return at(found[0])
+        options: Any = {"ftol": 1e-15, "xtol": 1e-10, "maxfev": _EVALUATIONS * len(start)}
+        return at(leastsq(misses, start[free], (), slopes, True, True, **options)[0])
 
     def is_settled(self, found: Solution) -> bool:
         if found.squares == math.inf or found.lost(np.ones(len(found.point), bool)):
@@ -229,4 +232,45 @@ def _plausible(columns: Floats, shape: tuple[int, int], rng: np.random.Generator
     spans = np.ptp(columns, axis=1)[source] * 10 ** rng.uniform(-1.7, 0.5, shape)
     kinds = [values, spans, 1 / spans, 1 / values, 10 ** rng.uniform(-1, 1, shape)]
     signs = np.where(rng.random(shape) < 0.25, -1, 1)
-    return np.asarray(signs * np.choose(rng.choice([0, 0, 1, 1, 2, 2, 3, 4, 4], shape), kinds))
+    return signs * np.choose(rng.choice([0, 0, 1, 1, 2, 2, 3, 4, 4], shape), kinds)
+
+
+class Separable:
+    """A `Bend`, to coordinates in which the posterior is nearly normal in the linear parameters.
+
+    Given the others, those have a least-squares fit. Each is measured from it in its standard
+    errors, which straightens the ridge of a x^b, and closes the gap where a passes through
+    infinity. They have no bounds, so they are their own flat coordinates.
+    """
+
+    def __init__(self, squares: Squares, space: ParameterSpace, linear: list[int]) -> None:
+        self._squares, self._space, self._linear = squares, space, linear
+
+    def _triangles(self, flat: Floats) -> Floats:
+        """The R factor of their slopes, beside what is left of the response, in sigmas."""
+        squares, theta = self._squares, self._space.coordinates.from_flat(flat).copy()
+        theta[:, self._linear] = 0
+        size = len(self._linear)
+        found = np.empty((len(flat), size, size + 1))
+        for part in in_parts(len(flat), len(squares.y)):
+            values, slopes = squares.curve.jets(theta[part, :-1], squares.x)
+            columns = np.hstack([slopes[:, self._linear], (squares.y - values)[:, None]])
+            found[part] = np.asarray(np.linalg.qr(columns.mT, mode="r"))[:, :size]
+        signs = np.sign(np.diagonal(found, axis1=1, axis2=2))
+        return found * (signs / theta[:, -1:])[:, :, None]
+
+    @np.errstate(all="ignore")
+    def bend(self, y: Floats) -> tuple[Floats, Floats]:
+        r, x = self._triangles(y), y.copy()
+        values, diagonal = y[:, self._linear] + r[:, :, -1], np.diagonal(r, axis1=1, axis2=2)
+        for at in reversed(range(len(self._linear))):
+            values[:, at] /= diagonal[:, at]
+            values[:, :at] -= r[:, :at, at] * values[:, [at]]
+        x[:, self._linear] = values
+        return x, -np.log(diagonal).sum(axis=1)
+
+    @np.errstate(all="ignore")
+    def straighten(self, x: Floats) -> Floats:
+        r, y = self._triangles(x), x.copy()
+        y[:, self._linear] = np.einsum("ijk,ik->ij", r[:, :, :-1], x[:, self._linear]) - r[:, :, -1]
+        return y

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sharpnull.display import listed, show
-from sharpnull.distributions.laws import Law
-from sharpnull.distributions.location import LocationScale, Relinked
 from sharpnull.distributions.pivots import Pivoted, choose
 from sharpnull.distributions.scales import POSITIVE, Scale
 from sharpnull.errors import DataError, UnsupportedError
-from sharpnull.general.designs import Growth, PowerOptions
+from sharpnull.general.designs import Growth, PowerOptions, true_points
 from sharpnull.general.tests import TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import variable
 from sharpnull.hypothesis.formula import Clause
@@ -19,6 +17,7 @@ from sharpnull.hypothesis.parsed import Hypothesis, parse_hypothesis
 from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.hypothesis.space import ABOVE_ZERO, REAL, ParameterSpace
 from sharpnull.models.adjusted.estimates import OfGroups
+from sharpnull.models.estimate.fits import root_of
 from sharpnull.models.estimate.groups import GroupSpace
 from sharpnull.models.estimate.model import Estimate
 from sharpnull.numerics import Floats
@@ -54,8 +53,8 @@ class SurvivalAt(OfGroups):
             parts.append(curve.log_log[:, at])
         centres, errors = np.transpose(parts)
         space = GroupSpace("survival", curves.groups, LOG_LOG, ("difference", "ratio"))
-        self._hold_factor(space, centres, np.diag(errors), LOG_LOG)
-        self.dof, self.groups = None, curves.groups
+        self._hold(space, centres, np.diag(errors), on=LOG_LOG)
+        self.groups = curves.groups
         self._described = f"survival at {show(time)}{curves.layout}, from {curves.describe()}"
 
 
@@ -77,8 +76,8 @@ class RestrictedMeans(OfGroups):
             parts.append([mean, math.sqrt(terms.sum()), min(dof, deaths[used].sum()), shortfall])
         centres, errors, self._dofs, self._shortfalls = np.transpose(parts)
         self.directions, self.moments = np.diag(errors), self._moments
-        self._hold_factor(GroupSpace("mean", curves.groups), centres, self.directions)
-        self.dof, self.groups = None, curves.groups
+        self._hold(GroupSpace("mean", curves.groups), centres, self.directions)
+        self.groups = curves.groups
         words = f"mean survival up to {show(time)}{curves.layout}"
         self._described = f"{words}, from {curves.describe()}"
 
@@ -104,8 +103,8 @@ class Medians(Estimate):
         errors = (high - low) / (2 * _Z)
         skews = ((high + low) / 2 - middle) / (math.hypot(1, _Z) - 1) / errors
         self._figures = np.array([middle, errors, skews.clip(-_MOST_SKEW, _MOST_SKEW)])
-        self.whole, self.space, self.scale = whole, whole.medians, _skewed(*self._figures)
-        self.centres, self.roots, self.dof = middle[None], np.diag(errors)[None], None
+        self.whole = whole
+        self._hold(whole.medians, middle, np.diag(errors), on=_skewed(*self._figures))
 
     def describe(self) -> str:
         return self.whole.describe()
@@ -119,11 +118,8 @@ class Medians(Estimate):
     def _pair(self, quantity: Quantity) -> None:
         """For the same reason."""
 
-    def law(self, quantity: Quantity, before_data: bool = False) -> Law | None:
-        if not (quantity.base.is_linear and len(columns := list(quantity.base.columns)) == 1):
-            return None
-        own = LocationScale(self.centres[:, columns[0]], self.roots[:, columns[0], columns[0]])
-        return Relinked(own, _skewed(*self._figures[:, columns[0]]))
+    def _scale_of(self, column: int) -> Scale:
+        return _skewed(*self._figures[:, column])
 
     def pivot(self, quantity: Quantity, method: str | None) -> Pivoted:
         if method != "likelihood" and self.law(quantity):
@@ -164,7 +160,8 @@ class ScoreTest(Estimate):
         covariance = np.asarray(np.linalg.inv(information), float)
         space = ParameterSpace({f"step{at + 1}": REAL for at in range(len(scores))})
         space.named[name] = lambda: map(variable, range(len(scores)))
-        self._hold(space, covariance @ scores, covariance)
+        step = covariance @ scores
+        self._hold(space, step, root_of(step, covariance, list(space.columns)))
 
     def test(self, options: TestOptions) -> TestOutcome:
         if options.method in ("wald", "likelihood"):  # as the general routes ask
@@ -190,11 +187,8 @@ class ScoreTest(Estimate):
 class LogRank(ScoreTest):
     def __init__(self, curves: "KaplanMeier") -> None:
         observed, expected, covariance = log_rank(curves.follow_up, curves.codes)
-        count = len(observed) - 1
-        if (
-            np.linalg.matrix_rank(covariance, 1e-9 * covariance.max()) < count
-            or not covariance.any()
-        ):
+        count, rank = len(observed) - 1, np.linalg.matrix_rank(covariance, 1e-9 * covariance.max())
+        if rank < count or not covariance.any():
             raise UnsupportedError(
                 f"of {listed(curves.groups)}, some are never at risk beside the others when an "
                 "event comes, so the curves cannot be compared"
@@ -245,15 +239,13 @@ class Events(Estimate):
 
     def __init__(self, events: int, ratio: float) -> None:
         self._events, space = events, ParameterSpace({"hazard_ratio": ABOVE_ZERO})
-        variance = np.array([[(1 + ratio) ** 2 / ratio / events]])
-        self._hold(space, np.zeros(1), variance, None, POSITIVE)
+        variance = (1 + ratio) ** 2 / ratio / events
+        self._hold(space, np.zeros(1), np.sqrt([[variance]]), on=POSITIVE)
 
     def describe(self) -> str:
         return f"{self._events:,} events in all"
 
     def growth(self, plan: PowerOptions, n: int) -> Growth:
-        from sharpnull.general.designs import true_points
-
         truth = self.replace(centres=np.log(true_points(self.space, plan.truth)[0]))
         if len(truth.centres) > 1:
             raise DataError("give sample_size one true hazard_ratio, not an array")

@@ -67,7 +67,7 @@ def _days(name: str, given: Any) -> Floats | None:
     try:
         if (values := np.asarray(given)).dtype.kind != "m":
             values = np.array([None if is_missing(x) else x for x in given], "timedelta64[us]")
-        return np.asarray(values / np.timedelta64(1, "D"))
+        return values / np.timedelta64(1, "D")
     except (TypeError, ValueError):
         raise DataError(f"not all of {name} is a number of days; convert it to numbers") from None
 

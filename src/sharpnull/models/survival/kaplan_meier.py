@@ -123,9 +123,7 @@ class KaplanMeier(Immutable):
         text = described(design, follow_up).replace(one_curve, formula.strip(), 1) + unit
         if group is not None:
             labels = design.extras["group"].groups()
-            levels = labels.levels[::-1] if len(labels.levels) == 2 else labels.levels
-            if groups is not None:
-                levels = chosen_groups(groups, labels.levels, group)
+            levels = chosen_groups(groups, labels.levels, group)
             if len(levels) > MAX_GROUPS:
                 raise DataError(
                     f"{group} has {len(levels):,} distinct values, but there may be "
@@ -257,9 +255,8 @@ class KaplanMeier(Immutable):
             counts = curve.at_risk.astype(np.int64), curve.deaths.astype(np.int64)
             values = curve.times, *counts, curve.survival, *curve.band(check_share("level", level))
             frame = pl.DataFrame(dict(zip(names, values, strict=True)), nan_to_null=True)
-            frames.append(
-                frame.insert_column(0, pl.Series("group", [label] * len(frame), pl.String))
-            )
+            labels = pl.Series("group", [label] * len(frame), pl.String)
+            frames.append(frame.insert_column(0, labels))
         return pl.concat(frames)
 
     def cox(self) -> Survival:
@@ -289,7 +286,7 @@ class KaplanMeier(Immutable):
     def is_bounded(self) -> Bools:
         is_whole = np.array([curve.gap is None for curve in self.curves]) & np.isnan(self._unseen)
         limits = self.log_limits
-        return np.asarray(np.isfinite(limits).all(axis=0) & (limits[0] < limits[2]) & is_whole)
+        return np.isfinite(limits).all(axis=0) & (limits[0] < limits[2]) & is_whole
 
     @cached_property
     def medians(self) -> GroupSpace:
@@ -370,6 +367,5 @@ def split_formula(
     group = parsed.factors[0] if parsed.factors else None
     if group and set(parsed.response.variables) <= set(group.variables):
         raise refuse(formula, "its groups use the time itself, which is not known at the start")
-    return f"{formula.partition('~')[0].strip()} ~ 1", (
-        group.column or group.name
-    ) if group else None
+    one_curve = f"{formula.partition('~')[0].strip()} ~ 1"
+    return one_curve, (group.column or group.name) if group else None
