@@ -129,6 +129,17 @@ def test_from_rows(outcome, strata, text, method):
     assert sn.pvalue(one, text, method).p == pytest.approx(sn.pvalue(other, text, method).p)
 
 
+@pytest.mark.parametrize("family", ["weibull", "lognormal"])
+def test_the_prior_of_a_type_two_row_counts_the_repeated_rows(family):
+    def priors(data, **frequency):
+        model = sn.Survival("time ~ arm * x", data, "seen", family, "entry", **frequency)
+        return [row.model().prior for row in model.questions() if row.model]
+
+    wanted = priors(written_out(table()))
+    assert len(wanted) == 2
+    assert priors(table(), frequency="f") == wanted
+
+
 def test_a_level_that_stands_for_no_rows_is_gone():
     data = {"y": [1, 2, 4, 3, 9], "g": list("aabbc"), "f": [2, 1, 1, 3, 0]}
     model = sn.Regression("y ~ .", data, frequency="f")

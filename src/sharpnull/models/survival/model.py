@@ -203,9 +203,8 @@ class Survival(SmoothModel):
         """The prior of the spread depends on the number of slopes."""
         other = super()._ignoring(ignored)
         if isinstance(loss := other._loss, AcceleratedLoss) and loss.scaled:
-            other._prior.scale = time_prior(
-                self.family == "weibull", loss.data, len(loss.matrix) - 1
-            )
+            is_weibull, slopes = self.family == "weibull", len(loss.matrix) - 1
+            other._prior.scale = time_prior(is_weibull, loss.data, slopes, loss.frequencies)
         return other
 
     def describe(self) -> str:
