@@ -90,6 +90,9 @@ class Options:
             raise OptionError("--summary has a flat reference; drop it, or drop --reference")
         return {"summary": summary(model, level=self.level, method=self.method)}
 
+    def emit(self, result: Result, **before: Result) -> None:
+        emit(result, self.format, self.json, self.explain, **before)
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +119,20 @@ class Errors:
         return model.robust(self.cluster, self.kind or "hc3", self.weights)
 
 
-DEFAULTS, USUAL_ERRORS = Options(), Errors()
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    sheet: str | None = None
+    "The sheet of a workbook."
+
+    decimal: str | None = None
+    'The decimal mark, "." or ",", if the file leaves it in doubt.'
+
+    encoding: str | None = None
+    "Of a text file that is neither Unicode nor Windows-1252, such as cp1251 or shift-jis."
+
+
+DEFAULTS, USUAL_ERRORS, USUAL_READING = Options(), Errors(), Reading()
 
 
 def parse_distribution(words: list[str], option: str) -> Any:
@@ -143,7 +159,28 @@ def analyse(model: Model, hypothesis: str, options: Options) -> None:
         from sharpnull.plots.plot import save_comparison
 
         save_comparison(result, options.plot)
-    emit(result, options.format, options.json, options.explain, **before)
+    options.emit(result, **before)
+
+
+def analyse_with_summary(
+    model: Model, hypothesis: str | None, options: Options, curves: Any = None, **asked: Any
+) -> None:
+    """Print a summary, and then the answers to any hypothesis. --plot draws it, or the curves."""
+    from sharpnull.verbs.summary import summary
+
+    table = summary(model, level=options.level, **asked)
+    result = None if hypothesis is None else options.compare(model, hypothesis)
+    if options.plot:
+        from sharpnull.plots.plot import save, save_curves
+
+        if curves is None:
+            save([table], options.plot)
+        else:
+            save_curves(curves, options.level, options.plot)
+    if result is None:
+        options.emit(table)
+    else:
+        options.emit(result, summary=table)
 
 
 def emit(

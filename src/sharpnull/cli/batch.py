@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,12 +29,12 @@ from sharpnull.verbs.evalue import evalue
 from sharpnull.verbs.posterior import posterior
 from sharpnull.verbs.pvalue import pvalue
 
-from .analysis import Options, Words
+from .analysis import USUAL_READING, Options, Reading, Words
 from .batch_rows import by_rows
 from .columns import Layout, expected_names, fitting, parse_mapping
 from .documents import Markup, check_length, document, print_text
 from .meaning import check_estimates
-from .process import short_lived
+from .process import tune_for_one_job
 from .registry import kinds_of
 
 Verb = Callable[[Model], Mapping[str, Any]]
@@ -63,9 +64,7 @@ def batch(
     interval_level: float | None = None,
     plot: Path | None = None,
     label: str | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
+    reading: Reading = USUAL_READING,
 ) -> int:
     """Analyse each row of a table, and append the results.
 
@@ -116,12 +115,6 @@ def batch(
         Draw a forest plot to this .png, .svg or .pdf file.
     label
         The column that labels the plot's rows, or several, as in author+year.
-    sheet
-        The sheet of a workbook.
-    decimal
-        The decimal mark, "." or ",", if the file leaves it in doubt.
-    encoding
-        Of a text file that is neither Unicode nor Windows-1252, such as cp1251 or shift-jis.
     """
     kinds = kinds_of(model)
     mapping = parse_mapping(kinds, columns or [])
@@ -132,12 +125,10 @@ def batch(
         check_choice("adjustment", adjust := adjust.lower(), ADJUSTMENTS)
     if label and not plot:
         print("sharpnull: --label has no use without --plot", file=sys.stderr)
-    check_outputs([path for path in (out, plot) if path], [file])
+    check_outputs([out, plot], [file])
 
     expect = expected_names(kinds, mapping)
-    table = read_table(
-        file, expect=expect, sheet=sheet, decimal=decimal, encoding=encoding, keep_overlong=True
-    )
+    table = read_table(file, expect=expect, keep_overlong=True, **asdict(reading))
     settings = {"prior": Options(prior=prior).parsed_prior(), "rows": rows, "fixed": fixed}
     settings |= {"log": log, "interval_level": interval_level}
     layout = Layout(table, fitting(table, kinds, mapping)[0], mapping, settings)
@@ -167,8 +158,8 @@ def batch(
     if adjust and not verbs[-1]:
         raise OptionError(f"{hypothesis!r} has no p-value to adjust; drop --adjust")
     family = layout.data_rows(table, layout.read(table)[0], False) if adjust else None
-    with short_lived():
-        results, faults = _run([verb for verb in verbs if verb], trial, layout, table)
+    tune_for_one_job()
+    results, faults = _run([verb for verb in verbs if verb], trial, layout, table)
 
     if plot and curve:
         from sharpnull.plots.forest import forest

@@ -61,10 +61,7 @@ def by_rows(
     while parts:
         if len(part := parts.pop()) < _FEW:
             alone += part.tolist()
-            continue
-        try:
-            run(part)
-        except SharpnullError:
+        elif len(failed(part)):
             parts += np.array_split(part, 2)
     for row in alone:
         try:

@@ -108,15 +108,14 @@ class Layout:
                 for name in (name for name in names if name not in numbers):
                     numbers[name], is_text = table.try_numbers(name, whole=is_count)
                     for row in np.flatnonzero(np.isnan(numbers[name])).tolist():
-                        fault = (
-                            table.not_a_number(name, row) if is_text[row] else f"{name} is missing"
-                        )
-                        faults.setdefault(row, fault)
+                        if is_text[row]:
+                            faults.setdefault(row, table.not_a_number(name, row))
+                        else:
+                            faults.setdefault(row, f"{name} is missing")
                 parts = [numbers[name] for name in names]
                 column[:] = sum(parts[1:], parts[0])
-                if (
-                    len(parts) > 1 and argument.role != "real"
-                ):  # a sum must not hide a negative count
+                # A sum must not hide a negative count.
+                if len(parts) > 1 and argument.role != "real":
                     least = np.minimum.reduce(parts)
                     column[least < 0] = least[least < 0]
         return values, faults
@@ -215,11 +214,8 @@ def _found(table: Sheet, argument: Argument) -> Sums:
         return [[name] for name in names]
     for text in argument.aliases if argument.role == "list" else (argument.name, *argument.aliases):
         if all(map(table.find, re.split("[,+]", text))):
-            return (
-                _alleles(table)
-                if text.startswith("AA,") and table.find("AC")
-                else _named(table, argument, text)
-            )
+            has_more_alleles = text.startswith("AA,") and table.find("AC")
+            return _alleles(table) if has_more_alleles else _named(table, argument, text)
     return []
 
 

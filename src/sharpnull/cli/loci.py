@@ -8,7 +8,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from .documents import Markup, document, print_text
-from .process import short_lived
+from .process import tune_for_one_job
+
+_NOT_FORWARDED = ("path", "out", "format", "uncalibrated", "seed")  # the others are the library's
 
 
 def loci(
@@ -95,40 +97,16 @@ def loci(
     workers
         The number of threads. The default is one for each core, up to 16.
     """
-    summary = StringIO()
-    with short_lived():
-        from sharpnull.genetics.loci import loci as test_loci
-        from sharpnull.tables.writer import write_table
+    options = {name: value for name, value in locals().items() if name not in _NOT_FORWARDED}
+    tune_for_one_job()
+    from sharpnull.genetics.loci import loci as test_loci
+    from sharpnull.tables.writer import write_table
 
-        out = None if str(out) == "-" else out
-        frame = test_loci(
-            path,
-            out,
-            by=by,
-            samples=samples,
-            keep=keep,
-            nonfounders=nonfounders,
-            autosomes=autosomes,
-            pooled=pooled,
-            over=over,
-            alternative=alternative,
-            alpha=alpha,
-            midp=midp,
-            calibrated=not uncalibrated,
-            report=report,
-            summary=summary,
-            layout=layout,
-            single=single,
-            missing=missing,
-            sheet=sheet,
-            encoding=encoding,
-            id_column=id_column,
-            draws=draws,
-            rng=seed,
-            workers=workers,
-        )
-        if format:
-            print_text(document(frame, "Tests of Hardy-Weinberg equilibrium", format))
-        elif out is None:
-            write_table(frame, None)
+    out = None if str(out) == "-" else out
+    summary = StringIO()
+    frame = test_loci(path, out, calibrated=not uncalibrated, rng=seed, summary=summary, **options)
+    if format:
+        print_text(document(frame, "Tests of Hardy-Weinberg equilibrium", format))
+    elif out is None:
+        write_table(frame, None)
     print(summary.getvalue(), end="", file=sys.stderr)

@@ -1,6 +1,6 @@
 """`sharpnull meta`."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from sharpnull.numerics import Floats
 from sharpnull.tables.output import check_outputs
 from sharpnull.tables.reader import Sheet, read_table
 
-from .analysis import DEFAULTS, Options, Words, emit, parse_distribution
+from .analysis import DEFAULTS, USUAL_READING, Options, Reading, Words, parse_distribution
 from .batch_rows import by_rows
 from .columns import Layout, expected_names, fitting, parse_mapping
 from .meaning import check_estimates, check_studies
@@ -40,9 +40,7 @@ def meta(
     moderators: str | None = None,
     funnel: Path | None = None,
     null: str | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
+    reading: Reading = USUAL_READING,
     options: Options = DEFAULTS,
 ) -> None:
     """Pool the studies of a table. --plot draws their forest plot.
@@ -78,12 +76,6 @@ def meta(
     null
         A value of the pooled effect, or a hypothesis such as "tau = 0". The default is no effect,
         or that the moderators have none.
-    sheet
-        The sheet of a workbook.
-    decimal
-        The decimal mark, "." or ",", if the file leaves it in doubt.
-    encoding
-        Of a text file that is neither Unicode nor Windows-1252, such as cp1251 or shift-jis.
     """
     kinds = _ESTIMATES if log or exponentiate else [_COUNTS, _MEANS, *_ESTIMATES]
     if measure:
@@ -95,9 +87,9 @@ def meta(
             "--exponentiate (for logs)"
         )
     mapping = parse_mapping(kinds, columns or [])
-    check_outputs([path for path in (options.plot, funnel) if path], [file])
+    check_outputs([options.plot, funnel], [file])
     expect = expected_names(kinds, mapping)
-    table = read_table(file, expect=expect, sheet=sheet, decimal=decimal, encoding=encoding)
+    table = read_table(file, expect=expect, **asdict(reading))
     settings = {"log": log, "interval_level": interval_level}
     layout = Layout(table, _kind(table, fitting(table, kinds, mapping)), mapping, settings)
     check_estimates(table, layout, trusts_names=not (null or exponentiate))
@@ -123,10 +115,8 @@ def meta(
         model = MetaAnalysis(studies.centres[:, 0], studies.se, *more, ratio=ratio, **by)
 
     if model.moderators:
-        hypothesis, options = (
-            null or no_effects(model.moderators.names),
-            replace(options, summary=True),
-        )
+        hypothesis = null or no_effects(model.moderators.names)
+        options = replace(options, summary=True)
     else:
         hypothesis = spelled_out(null or ("1" if model.ratio else "0"), model.ratio or "mu")
     is_of_mu = options.method not in ("q-profile", "cochran")
@@ -134,17 +124,12 @@ def meta(
     result, before = options.compare(model, hypothesis), options.summaries(model)
     if funnel:
         before["funnel"] = model.funnel()
-    if options.plot or funnel:
-        from sharpnull.plots.figures import check_format
-        from sharpnull.plots.plot import save
+    for picture, path in ((forest, options.plot), (before.get("funnel"), funnel)):
+        if picture and path:
+            from sharpnull.plots.plot import save
 
-        pictures = [(forest, options.plot), (before.get("funnel", forest), funnel)]
-        for path in filter(None, (options.plot, funnel)):
-            check_format(path)
-        for picture, place in pictures:
-            if place:
-                save([picture], place)
-    emit(result, options.format, options.json, options.explain, studies=forest, **before)
+            save([picture], path)
+    options.emit(result, studies=forest, **before)
 
 
 def _kind(table: Sheet, kinds: list[Kind]) -> Kind:

@@ -11,7 +11,7 @@ from sharpnull.errors import OptionError, shorten
 from sharpnull.verbs.power import Power
 from sharpnull.verbs.sample_size import SampleSize, designs_of, sample_size
 
-from .analysis import Format, Options, emit
+from .analysis import Format, Options, Words, emit
 from .registry import kinds_of
 
 
@@ -27,7 +27,7 @@ def power(
     alpha: float = 0.05,
     test: str = "evalue",
     alternative: str = "two-sided",
-    prior: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    prior: Words = None,
     reference: str = "flat",
     plot: Path | None = None,
     format: Format = "text",

@@ -10,11 +10,13 @@ from contextlib import contextmanager
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of mallopt(3)
 
 
-def _tune_malloc() -> None:
-    """Each piece of a job reuses the memory of the last, as fresh pages cost more than its sums.
+def tune_for_one_job() -> None:
+    """Settings for a process that does one job. Idle BLAS threads would slow its start.
 
+    Each piece of the job reuses the memory of the last, as fresh pages cost more than its sums.
     glibc also reserves 64 MB for each thread, which a cluster's `ulimit -v` counts in full.
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.platform == "linux":
         import ctypes
         import resource
@@ -24,14 +26,6 @@ def _tune_malloc() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**26)
         if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
             mallopt(_M_ARENA_MAX, 1)
-
-
-@contextmanager
-def short_lived() -> Iterator[None]:
-    """Settings for a process that does one job. Idle BLAS threads would slow its start."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    _tune_malloc()
-    yield
 
 
 @contextmanager

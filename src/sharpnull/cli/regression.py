@@ -1,6 +1,6 @@
 """`sharpnull regression`."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,18 @@ from sharpnull.models.formula.terms import no_effects
 from sharpnull.models.gaussian.regression import Regression
 from sharpnull.models.glm import GLM, checked_family
 from sharpnull.tables.output import check_outputs
-from sharpnull.verbs.summary import summary
 
-from .analysis import DEFAULTS, USUAL_ERRORS, Errors, Options, Words, analyse, emit
+from .analysis import (
+    DEFAULTS,
+    USUAL_ERRORS,
+    USUAL_READING,
+    Errors,
+    Options,
+    Reading,
+    Words,
+    analyse,
+    analyse_with_summary,
+)
 
 
 def regression(
@@ -35,9 +44,7 @@ def regression(
     pairs: bool = False,
     against: str | None = None,
     errors: Errors = USUAL_ERRORS,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
+    reading: Reading = USUAL_READING,
     na: str | None = None,
     options: Options = DEFAULTS,
 ) -> None:
@@ -85,16 +92,9 @@ def regression(
         With --by, first print every pair of levels, with Tukey's intervals and p-values.
     against
         The same for each level against this one, by Dunnett's method.
-    sheet
-        The sheet of a workbook.
-    decimal
-        The decimal mark, "." or ",", if the file leaves it in doubt.
-    encoding
-        Of a text file that is neither Unicode nor Windows-1252, such as cp1251 or shift-jis.
     na
         What NA is in a column of categories: a label, or missing.
     """
-    reading: Any = {"sheet": sheet, "decimal": decimal, "encoding": encoding}
     if nonlinear:
         others = link, trials, exposure, frequency, precision, by, within, groups, pairs, against
         if any(others) or options.prior or (family, errors) != ("gaussian", USUAL_ERRORS):
@@ -122,8 +122,8 @@ def regression(
     for name in (name for name, value in of_means.items() if value and by is None):
         raise OptionError(f"--{name} is about adjusted means; give --by too")
     extras |= {"frequency": frequency, "precision": precision, **errors.columns()}
-    check_outputs([options.plot] if options.plot else [], [file])
-    data = read_columns(file, formula, extras, na=na, **reading)
+    check_outputs([options.plot], [file])
+    data = read_columns(file, formula, extras, na=na, **asdict(reading))
     if is_gaussian:
         model: Any = Regression(formula, data, prior, frequency=data.frequency, precision=precision)
     else:
@@ -136,7 +136,7 @@ def regression(
 
 
 def _of_curve(
-    file: Path, formula: str, start: list[str], null: str | None, options: Options, reading: Any
+    file: Path, formula: str, start: list[str], null: str | None, options: Options, reading: Reading
 ) -> None:
     from sharpnull.models.nonlinear.curve import names_of
     from sharpnull.models.nonlinear.model import Nonlinear
@@ -146,16 +146,9 @@ def _of_curve(
         values = {name: float(value) for name, value in pairs}
     except ValueError:
         raise OptionError(f"--start is {' '.join(start)}; write it as in vm=200 k=0.1") from None
-    check_outputs([options.plot] if options.plot else [], [file])
-    model = Nonlinear(formula, read_numbers(file, names_of(formula), **reading), values)
-    table = summary(model, level=options.level, method=options.method)
-    result = None if null is None else options.compare(model, null)
-    if options.plot:
-        from sharpnull.plots.plot import save_curves
-
-        save_curves(model, options.level, options.plot)
-    before = {"summary": table} if result else {}
-    emit(result or table, options.format, options.json, options.explain, **before)
+    check_outputs([options.plot], [file])
+    model = Nonlinear(formula, read_numbers(file, names_of(formula), **asdict(reading)), values)
+    analyse_with_summary(model, null, options, model, method=options.method)
 
 
 def _of_means(
@@ -165,13 +158,9 @@ def _of_means(
     if null is None and means.space.usual:
         null = next(row.hypothesis for row in means.questions() if row.hypothesis)
     null = ("no_interaction" if means.within else "homogeneity") if null is None else null
-    if not (pairs or against or means.within):
+    if pairs or against or means.within:
+        analyse_with_summary(
+            means, null, options, method=options.method, pairs=pairs, against=against
+        )
+    else:
         analyse(means, null, replace(options, summary=options.summary or not means.space.usual))
-        return
-    table = summary(means, level=options.level, method=options.method, pairs=pairs, against=against)
-    result = options.compare(means, null)
-    if options.plot:
-        from sharpnull.plots.plot import save
-
-        save([table], options.plot)
-    emit(result, options.format, options.json, options.explain, summary=table)

@@ -11,7 +11,9 @@ from cyclopts import Parameter
 from sharpnull.errors import OptionError
 
 from .documents import Markup, print_text
-from .process import short_lived
+from .process import tune_for_one_job
+
+_NOT_FORWARDED = ("paths", "out", "format", "scheduler")  # the others are the library's own
 
 
 def _is_pipe(path: Path | None) -> bool:
@@ -119,6 +121,7 @@ def scan(
     scheduler
         The address of a Dask scheduler, whose workers then do the work.
     """
+    options = {name: value for name, value in locals().items() if name not in _NOT_FORWARDED}
     if not paths:
         raise OptionError(
             "scan needs a file of genotypes, as in: sharpnull scan cohort.bed -o out.tsv"
@@ -126,46 +129,17 @@ def scan(
     to_stdout = out is None or str(out) == "-"
     if format and to_stdout:
         raise OptionError(f"--format {format} prints the summary, so give -o for the table")
-    with short_lived():
-        from sharpnull.genetics import scan as cohort
+    tune_for_one_job()
+    from sharpnull.genetics import scan as cohort
 
-        if any(_is_pipe(path) for path in (*paths, samples, keep)):
-            import polars  # noqa: F401
+    if any(_is_pipe(path) for path in (*paths, samples, keep)):
+        import polars  # noqa: F401
 
-            # Its handler of Ctrl-C would not end a wait for a pipe.
-            signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
-        summary = cohort.scan(
-            paths,
-            sys.stdout.buffer if to_stdout else out,
-            samples=samples,
-            keep=keep,
-            by=by,
-            combine=combine,
-            nonfounders=nonfounders,
-            region=region,
-            build=build,
-            autosomes=autosomes,
-            likelihoods=likelihoods,
-            min_depth=min_depth,
-            min_quality=min_quality,
-            passed=passed,
-            ref_first=ref_first,
-            alternative=alternative,
-            midp=midp,
-            threshold=threshold,
-            failed=failed,
-            only_excess=only_excess,
-            report=report,
-            sheet=sheet,
-            decimal=decimal,
-            encoding=encoding,
-            na=na,
-            layout=layout,
-            id_column=id_column,
-            workers=workers,
-            executor=scheduler,
-            progress=not (to_stdout and sys.stdout.isatty()),
-        )
+        # Its handler of Ctrl-C would not end a wait for a pipe.
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
+    table = sys.stdout.buffer if to_stdout else out
+    progress = not (to_stdout and sys.stdout.isatty())
+    summary = cohort.scan(paths, table, executor=scheduler, progress=progress, **options)
     print(summary, file=sys.stderr)
     if format:
         print_text(summary.to_latex() if format == "latex" else summary.to_markdown())

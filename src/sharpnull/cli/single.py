@@ -1,5 +1,6 @@
 """The commands that hand their few arguments to one model. Each loads only its own."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import sharpnull as sn
 from sharpnull.errors import OptionError
 from sharpnull.hypothesis.parse import names_in
 
-from .analysis import DEFAULTS, Options, analyse
+from .analysis import DEFAULTS, USUAL_READING, Options, Reading, analyse
 from .registry import KINDS
 
 
@@ -155,12 +156,7 @@ def hwe(
 
 
 def draws(
-    *files: Path,
-    null: str,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    options: Options = DEFAULTS,
+    *files: Path, null: str, reading: Reading = USUAL_READING, options: Options = DEFAULTS
 ) -> None:
     """The marginal e-value of one or two quantities, from a sampler's output.
 
@@ -172,15 +168,8 @@ def draws(
     null
         A hypothesis such as "theta = 0.5" or "beta[1] = beta[2]". Elements keep the file's
         labels: Stan's beta.1 is beta[1].
-    sheet
-        The sheet of a workbook.
-    decimal
-        The decimal mark, "." or ",", if the file leaves it in doubt.
-    encoding
-        Of a text file that is neither Unicode nor Windows-1252, such as cp1251 or shift-jis.
     """
     if options.prior is not None:
         raise OptionError("--prior has no use here, as the draws already reflect theirs; drop it")
-    names = names_in(null)
-    model = sn.read_draws(*files, sheet=sheet, decimal=decimal, encoding=encoding, expect=names)
+    model = sn.read_draws(*files, expect=names_in(null), **asdict(reading))
     analyse(model, null, options)

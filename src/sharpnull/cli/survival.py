@@ -1,5 +1,6 @@
 """`sharpnull survival`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,18 @@ from sharpnull.models.survival.follow_up import survival_columns
 from sharpnull.models.survival.kaplan_meier import KaplanMeier
 from sharpnull.models.survival.model import Survival
 from sharpnull.tables.output import check_outputs
-from sharpnull.verbs.summary import summary
 
-from .analysis import DEFAULTS, USUAL_ERRORS, Errors, Options, Words, analyse, emit
+from .analysis import (
+    DEFAULTS,
+    USUAL_ERRORS,
+    USUAL_READING,
+    Errors,
+    Options,
+    Reading,
+    Words,
+    analyse,
+    analyse_with_summary,
+)
 
 
 def survival(
@@ -33,9 +43,7 @@ def survival(
     groups: Words = None,
     frequency: str | None = None,
     errors: Errors = USUAL_ERRORS,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
+    reading: Reading = USUAL_READING,
     na: str | None = None,
     options: Options = DEFAULTS,
 ) -> None:
@@ -75,16 +83,10 @@ def survival(
         With --curves, the levels to compare, the first against the second.
     frequency
         The column of the number of rows that each stands for.
-    sheet
-        The sheet of a workbook.
-    decimal
-        The decimal mark, "." or ",", if the file leaves it in doubt.
-    encoding
-        Of a text file that is neither Unicode nor Windows-1252, such as cp1251 or shift-jis.
     na
         What NA is in a column of categories: a label, or missing.
     """
-    check_outputs([options.plot] if options.plot else [], [file])
+    check_outputs([options.plot], [file])
     extras = survival_columns(event, entry, strata) | {"frequency": frequency, **errors.columns()}
     if curves := curves or at is not None or restricted_mean is not None:
         is_plain = (family, ties, errors, options.prior) == ("cox", "efron", USUAL_ERRORS, None)
@@ -95,9 +97,7 @@ def survival(
             )
     elif groups:
         raise OptionError("--groups is about curves; give --curves too")
-    data = read_columns(
-        file, formula, extras, na=na, sheet=sheet, decimal=decimal, encoding=encoding
-    )
+    data = read_columns(file, formula, extras, na=na, **asdict(reading))
     if curves:
         given: Any = {"groups": groups, "frequency": data.frequency}
         drawn = KaplanMeier(formula, data, event, entry, strata, **given)
@@ -117,11 +117,4 @@ def _of_curves(curves: KaplanMeier, model: Model, null: str | None, options: Opt
     """A table of the estimates comes first. One curve has no hypothesis unless it is given."""
     if null is None and len(curves.groups) > 1:
         null = "difference = 0" if model is not curves and model.space.usual else "homogeneity"
-    table = summary(model, level=options.level, method=None if null else options.method)
-    result = None if null is None else options.compare(model, null)
-    if options.plot:
-        from sharpnull.plots.plot import save_curves
-
-        save_curves(curves, options.level, options.plot)
-    before = {"summary": table} if result else {}
-    emit(result or table, options.format, options.json, options.explain, **before)
+    analyse_with_summary(model, null, options, curves, method=None if null else options.method)

@@ -226,7 +226,7 @@ def loci(
     )
     table, page = (None if name is None else Path(name) for name in (out, report))
     inputs = [Path(path)] if isinstance(path, str | os.PathLike) else []
-    check_outputs([file for file in (table, page) if file], inputs)
+    check_outputs([table, page], inputs)
     check_format(table, 0)
 
     files = cohort_files(inputs[0]) if inputs else None

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from sharpnull.errors import FileError, OptionError, check_choice, shorten
 from sharpnull.forking import check_polars
-from sharpnull.tables.output import all_or_none, check_outputs, unwritable, whole_file
+from sharpnull.tables.output import all_or_none, check_outputs, whole_file, writing
 
 from .chromosomes import Karyotype, check_autosomes, check_build, split_regions
 from .formats.cohort import FILTERED, WEAK_CALLS
@@ -180,7 +180,7 @@ def scan(
     page = None if report is None else Path(report)
     sources = [file for files in inputs if isinstance(files, list) for file in files]
     sources += [Path(p) for p in (samples, keep) if isinstance(p, str | os.PathLike)]
-    check_outputs([p for p in (table, listing, page) if p], sources)
+    check_outputs([table, listing, page], sources)
     form = format_for(table) if table else None if out is None else TextFormat()
     tables = _table_options(TableOptions(sheet, decimal, encoding, na, layout, id_column), samples)
     columns = [] if by is None else [by] if isinstance(by, str) else list(map(str, by))
@@ -340,15 +340,9 @@ def _idle_options(summary: ScanSummary, options: dict[str, Any]) -> list[str]:
 @contextmanager
 def _spool(listing: Path) -> Iterator[Any]:
     """A temporary file beside the list, since the usual folder may live in memory."""
-    try:
-        with tempfile.TemporaryFile(
-            dir=None if listing.is_char_device() else listing.parent
-        ) as file:
-            yield file
-    except BrokenPipeError:
-        raise
-    except OSError as problem:
-        raise unwritable(listing, problem) from problem
+    folder = None if listing.is_char_device() else listing.parent
+    with writing(listing), tempfile.TemporaryFile(dir=folder) as file:
+        yield file
 
 
 class _Writer(ExitStack):
@@ -382,13 +376,9 @@ class _Writer(ExitStack):
             self._append(outcome.frame)
 
     def _put(self, text: Any) -> None:
-        try:
+        with writing("the table"):
             self._stream.write(text)
             self._stream.flush()
-        except BrokenPipeError:
-            raise
-        except OSError as problem:
-            raise unwritable("the table", problem) from problem
 
 
 @contextmanager

@@ -53,28 +53,24 @@ def draw(
     for index, curve in enumerate(curves):
         limits = np.array(curve.interval(level))
         marks = np.array([*limits, curve.median])
-        x = np.union1d(
-            grid, np.concatenate([marks, marks * (1 - 1e-9 * np.sign(marks))]).clip(low, high)
-        )
+        before = marks * (1 - 1e-9 * np.sign(marks))  # for a curve that jumps at a mark
+        x = np.union1d(grid, np.append(marks, before).clip(low, high))
         x = x[(curve.scale.low <= x) & (x <= curve.scale.high)]
-        what = (
-            f"posterior, prior {curve.prior}"
-            if isinstance(curve, Posterior)
-            else f"confidence, {curve.method}"
-        )
+        if isinstance(curve, Posterior):
+            what = f"posterior, prior {curve.prior}"
+        else:
+            what = f"confidence, {curve.method}"
         label = f"{curve.model.describe()}: {what}" if several else what
         for number, y in enumerate(_heights(curve, x, kind)):
             ax.plot(x, y, label=None if number else label, **style(index))
         # The intervals are bars below the curves.
-        place = ax.get_xaxis_transform()
-        bar: dict[str, Any] = style(index) | {
-            "linestyle": "-",
-            "transform": place,
-            "solid_capstyle": "butt",
-        }
+        place, look = ax.get_xaxis_transform(), style(index)
+        look["linestyle"] = "-"
         height = 0.025 + 0.03 * index
-        ax.plot(limits.clip(low, high), [height] * 2, **bar)
-        ax.plot(marks, [height] * 3, "|", color=bar["color"], transform=place)
+        ax.plot(
+            limits.clip(low, high), [height] * 2, transform=place, solid_capstyle="butt", **look
+        )
+        ax.plot(marks, [height] * 3, "|", color=look["color"], transform=place)
     names = ", ".join(dict.fromkeys(map(axis_name, curves)))
     if len(groups := {c.model.groups for c in curves}) == 1 and len(pair := groups.pop()) == 2:
         names += ", with group 1 = {} and group 2 = {}".format(*pair)

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
@@ -16,19 +17,11 @@ from sharpnull.tables.output import whole_file
 
 FORMATS = (".png", ".svg", ".pdf")
 # The palette of Okabe and Ito, which colour-blind readers can tell apart. Lines differ too.
-BLUE, ORANGE, GREEN, PINK, SKY, RED = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#D55E00",
-)
+BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
+PINK, ORANGE, SKY = "#CC79A7", "#E69F00", "#56B4E9"
 GREY = "#666666"
 LOG_SCALE = " (log scale)"
-_STYLES = tuple(
-    zip((BLUE, RED, GREEN, PINK, ORANGE, SKY), ("-", "--", "-.", ":") * 2, strict=False)
-)
+_STYLES = ((BLUE, "-"), (RED, "--"), (GREEN, "-."), (PINK, ":"), (ORANGE, "-"), (SKY, "--"))
 
 
 def style(index: int, width: float = 1.8) -> dict[str, Any]:
@@ -55,6 +48,21 @@ def name_scales(axes: Axes) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         if axis.get_scale() == "log" and not axis.label.get_text().endswith(LOG_SCALE):
             axis.label.set_text(axis.label.get_text() + LOG_SCALE)
+
+
+def finish(axes: Axes, *entries: Any, columns: int = 1) -> Legend:
+    """Name the scales, open the frame, and put the legend beneath."""
+    name_scales(axes)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes.legend(
+        *entries,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=3.8,  # in font sizes, to clear the axis's label at any height
+        frameon=False,
+        fontsize=9,
+        ncols=columns,
+    )
 
 
 def check_format(path: Path) -> None:

@@ -68,10 +68,8 @@ def _intervals(
     shown = (left < centre) & (centre < right)
     ax.scatter(centre[shown], y[shown], sizes[shown], marker="s", color=colour, linewidths=0)
     for end, beyond, marker in ((left, lower < left, "<"), (right, upper > right, ">")):
-        if beyond.any():
-            ax.plot(
-                np.full(beyond.sum(), end), y[beyond], marker, color=colour, ms=5, clip_on=False
-            )
+        if count := beyond.sum():
+            ax.plot(np.full(count, end), y[beyond], marker, color=colour, ms=5, clip_on=False)
 
 
 def _columns(ax: Axes, y: Floats, labels: Iterable[str], columns: Mapping[str, list[str]]) -> None:
@@ -127,7 +125,6 @@ def forest(
 def draw(ax: Axes, result: "Forest") -> None:
     """A square's area is its study's weight, and the diamond spans the pooled interval."""
     count, totals = len(result.weight), result.totals()
-    check_forest(None, count)
     y = np.append(np.arange(count), count + 0.5 + np.arange(len(totals)))
     rows = [[np.nan if value is None else value, *ends] for _, value, ends in totals]
     below = np.reshape(rows, (-1, 3)).T
@@ -169,12 +166,12 @@ def rows_of(table: Summary) -> list[Row]:
 
 def draw_summary(ax: Axes, table: Summary) -> None:
     """The tests of several rows at once, such as that of an interaction, stand beneath."""
-    rows, nulls = rows_of(table), set()
+    rows = rows_of(table)
     is_log = bool(rows[0].ratio_name)
     fields = ("ratio", "ratio_lower", "ratio_upper") if is_log else ("estimate", "lower", "upper")
     ends = np.array([[row.field(name) for row in rows] for name in fields], float)
-    for null in (row.question.null for row in rows if row.question.null is not None):
-        nulls.add(float(np.exp(null)) if is_log else null)
+    stated = [row.question.null for row in rows if row.question.null is not None]
+    nulls = {float(np.exp(null)) if is_log else null for null in stated}
     names = dict.fromkeys(row.ratio_name or row.question.measure for row in rows)
     title = " or ".join(filter(None, names)) or "estimate"
     y, is_ratio = np.arange(len(rows), dtype=float), is_log or title.endswith("ratio")

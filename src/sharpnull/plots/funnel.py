@@ -6,7 +6,7 @@ from scipy.special import ndtri
 
 from sharpnull.models.meta.funnel import Funnel
 
-from .figures import BLUE, GREY, name_scales, use_log_scale
+from .figures import BLUE, GREY, finish, use_log_scale
 
 _MANY = 200  # studies, from which the points are small
 
@@ -31,8 +31,4 @@ def draw(ax: Axes, result: Funnel, level: float) -> None:
     ax.set_xlabel(name, parse_math=False)
     if result.p is not None:
         ax.set_title(f"Egger's test: p-value {result.test_text()}", fontsize=10)
-    name_scales(ax)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(
-        loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.8, frameon=False, fontsize=9
-    )
+    finish(ax)

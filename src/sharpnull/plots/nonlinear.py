@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from sharpnull.errors import OptionError
 from sharpnull.models.nonlinear.model import Nonlinear
 
-from .figures import BLUE, GREY, name_scales, use_log_scale
+from .figures import BLUE, GREY, finish, use_log_scale
 
 _POINTS, _MANY = 400, 1000
 _WIDE = 200  # a ratio of doses that needs a log scale
@@ -31,8 +31,4 @@ def draw(ax: Axes, model: Nonlinear, level: float) -> None:
     ax.scatter(x, y, 3 if is_dense else 18, GREY, linewidths=0, rasterized=is_dense)
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(model.response, parse_math=False)
-    name_scales(ax)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(
-        loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.8, frameon=False, fontsize=9
-    )
+    finish(ax)

@@ -29,7 +29,7 @@ from sharpnull.verbs.sample_size import SampleSize
 from sharpnull.verbs.summary import Summary, summary
 
 from . import bayes_factors, curves, error_rates, forest, funnel, nonlinear, surprises, survival
-from .figures import check_format, is_main, name_scales, render
+from .figures import check_format, finish, is_main, render
 
 _SIZE = (6.4, 4.2)
 _OVERLAID = {
@@ -38,6 +38,11 @@ _OVERLAID = {
     SampleSize: error_rates.draw_sample_size,
     Coverage: error_rates.draw_coverage,
     Calibration: error_rates.draw_null_law,
+}
+_WITH_LIMITS: dict[type, Any] = {
+    Funnel: funnel.draw,
+    KaplanMeier: survival.draw,
+    Nonlinear: nonlinear.draw,
 }
 
 
@@ -93,35 +98,13 @@ def plot(
     'p'
     """
     check_choice("kind of plot", kind, [*curves.KINDS, "forest"])
-    if len(results) == 1 and isinstance(table := results[0], MetaAnalysis | Forest):
-        if isinstance(table, MetaAnalysis):
-            table = table.forest(level=0.95 if level is None else level)
-        elif level is not None:
-            raise OptionError("a forest has its own level; give it to forest(level=...)")
-        forest.check_forest(None, len(table.weight))
-        forest.draw(ax := _axes(ax, forest.size_of(table)), table)
-        return ax
-    if len(results) == 1 and isinstance(table := results[0], Means | Summary):
-        if isinstance(table, Means):
-            table = summary(table, level=0.95 if level is None else level)
-        elif level is not None:
-            raise OptionError("a summary has its own level; give it to summary(level=...)")
-        if table.model.shape:
-            raise OptionError("plot draws the summary of one outcome; fit that column alone")
-        forest.draw_summary(ax := _axes(ax, forest.size_of(table)), table)
-        return ax
-    if len(results) == 1 and isinstance(points := results[0], Funnel):
-        level = check_share("level", 0.95 if level is None else level)
-        funnel.draw(ax := _axes(ax, _SIZE), points, level)
-        return ax
-    if len(results) == 1 and isinstance(groups := results[0], KaplanMeier):
-        level = check_share("level", 0.95 if level is None else level)
-        survival.draw(ax := _axes(ax, survival.size_of(groups)), groups, level)
-        return ax
-    if len(results) == 1 and isinstance(curve := results[0], Nonlinear):
-        level = check_share("level", 0.95 if level is None else level)
-        nonlinear.draw(ax := _axes(ax, _SIZE), curve, level)
-        return ax
+    if len(results) == 1 and isinstance(results[0], MetaAnalysis | Forest | Means | Summary):
+        return _forest(results[0], ax, level)
+    for cls, draw in _WITH_LIMITS.items():
+        if len(results) == 1 and isinstance(results[0], cls):
+            level = check_share("level", 0.95 if level is None else level)
+            draw(ax := _axes(ax, _size(results[0])), results[0], level)
+            return ax
     if kind == "forest":
         raise OptionError("a forest plot is of one MetaAnalysis or summary; write plot(model)")
     shown = [part for result in results for part in _parts(result)]
@@ -151,8 +134,6 @@ def plot(
         else:
             for index, result in enumerate(shown):
                 _OVERLAID[type(result)](ax, result, index)  # type: ignore[operator]
-        name_scales(ax)
-        ax.spines[["top", "right"]].set_visible(False)
         handles, texts = ax.get_legend_handles_labels()
         if names and isinstance(shown[0], EValue):
             ax.set_title(names[0], fontsize=10)
@@ -160,19 +141,35 @@ def plot(
             mains = [i for i, line in enumerate(handles[before:], before) if is_main(line)]
             for i, name in zip(mains, names, strict=False):
                 texts[i] = name
-        legend = ax.legend(
-            handles,
-            [text.replace("_", "-", 1) for text in texts],  # before 3.10, _first would be dropped
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            borderaxespad=3.8,  # in font sizes, to clear the axis's label at any height
-            frameon=False,
-            fontsize=9,
-            ncols=1 + isinstance(shown[0], EValue),
-        )
+        kept = [text.replace("_", "-", 1) for text in texts]  # before 3.10, _first would be dropped
+        legend = finish(ax, handles, kept, columns=2 if isinstance(shown[0], EValue) else 1)
         for entry, text in zip(legend.get_texts(), texts, strict=True):
             entry.set_text(text)
     return ax
+
+
+def _forest(
+    table: MetaAnalysis | Forest | Means | Summary, ax: Axes | None, level: float | None
+) -> Axes:
+    if isinstance(table, MetaAnalysis):
+        table = table.forest(level=0.95 if level is None else level)
+    elif isinstance(table, Means):
+        table = summary(table, level=0.95 if level is None else level)
+    elif level is not None:
+        name = "forest" if isinstance(table, Forest) else "summary"
+        raise OptionError(f"a {name} has its own level; give it to {name}(level=...)")
+    if isinstance(table, Forest):
+        forest.check_forest(None, len(table.weight))
+        forest.draw(ax := _axes(ax, forest.size_of(table)), table)
+    elif table.model.shape:
+        raise OptionError("plot draws the summary of one outcome; fit that column alone")
+    else:
+        forest.draw_summary(ax := _axes(ax, forest.size_of(table)), table)
+    return ax
+
+
+def _size(result: object) -> tuple[float, float]:
+    return survival.size_of(result) if isinstance(result, KaplanMeier) else _SIZE
 
 
 def _labels(results: Sequence[Any], labels: Sequence[str] | None) -> list[str]:
@@ -226,18 +223,16 @@ def save(panels: Sequence[Result], path: Path) -> None:
     """Draw each result on its own axes, side by side, and write the file whole."""
     check_format(path)
     size = 0.85 * _SIZE[0] * len(panels), _SIZE[1] + 0.6
-    figure = Figure(
-        forest.size_of(panels[0]) if isinstance(panels[0], Forest | Summary) else size,
-        layout="constrained",
-    )
+    if isinstance(panels[0], Forest | Summary):
+        size = forest.size_of(panels[0])
+    figure = Figure(size, layout="constrained")
     for result, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
         plot(result, ax=ax, kind="curve")
     render(figure, path)
 
 
 def save_curves(model: KaplanMeier | Nonlinear, level: float, path: Path) -> None:
-    size = survival.size_of(model) if isinstance(model, KaplanMeier) else _SIZE
-    figure = Figure(size, layout="constrained")
+    figure = Figure(_size(model), layout="constrained")
     plot(model, ax=figure.subplots(), level=level)
     render(figure, path)
 

@@ -52,11 +52,8 @@ def _profile(ax: Axes, result: EValue) -> None:
     law = Posterior(model, quantity, model.marginal(quantity, None, None))
     low, high, _ = span([law])
     theta = result.fit.theta
-    star = (
-        theta[0, 0]
-        if result.surprise.is_marginal
-        else model.space.evaluate(quantity.expression, theta)[0]
-    )
+    is_marginal = result.surprise.is_marginal
+    star = theta[0, 0] if is_marginal else model.space.evaluate(quantity.expression, theta)[0]
     if np.isfinite(star):  # the tangent set reaches about as far on the other side
         reach = 1.25 * abs(star - law.median)
         low = max(min(low, law.median - reach), law.scale.low)
@@ -72,7 +69,7 @@ def _profile(ax: Axes, result: EValue) -> None:
     x = np.linspace(low, high, 241 if result.method == "exact" or model.space.dim == 1 else 61)
     logs = -np.array([deficit(value) for value in x.tolist()])
     y, level = (np.exp(v - np.nanmax(logs)) for v in (logs, -result.fit.deficit[0]))
-    single = model.space.dim == 1 or result.surprise.is_marginal
+    single = model.space.dim == 1 or is_marginal
     ax.plot(x, y, color=BLUE, label="surprise" if single else "highest surprise")
     fine = np.linspace(low, high, 2000)
     heights = np.interp(fine, x, y)
@@ -116,15 +113,8 @@ def _plane(ax: Axes, result: EValue) -> None:
         return np.ma.masked_where(outside | np.isnan(values), values).reshape(x.shape)
 
     fall = grid((np.log(np.maximum(result.fit.theta, 1e-300)) - np.log(theta)) @ exponents[0])
-    ax.contour(
-        x,
-        y,
-        fall,
-        fall.min() + np.array([0.5, 2, 4.5]),
-        colors=BLUE,
-        linewidths=0.5,
-        linestyles="-",
-    )
+    levels = fall.min() + np.array([0.5, 2, 4.5])
+    ax.contour(x, y, fall, levels, colors=BLUE, linewidths=0.5, linestyles="-")
     if fall.min() < 0:
         ax.contourf(x, y, fall, [fall.min(), 0], colors=SKY, alpha=0.5)
     ax.fill([], [], color=SKY, alpha=0.5, label=_TANGENT)

@@ -8,7 +8,7 @@ import polars as pl
 
 from sharpnull.forking import check_polars
 
-from .grid import unused_name
+from .grid import unused_name, whole_if_possible
 from .reader import Sheet, typed_sheet
 
 
@@ -18,7 +18,7 @@ def is_frame(value: object) -> bool:
     return is_pandas or isinstance(value, pl.DataFrame | pl.LazyFrame)
 
 
-def frame_sheet(frame: Any, name: str = "the frame", decimal: str | None = None) -> Sheet:
+def frame_sheet(frame: Any, decimal: str | None = None) -> Sheet:
     """Columns keep their types, and messages count rows from 1.
 
     A pandas index comes first, unless it only numbers the rows.
@@ -36,7 +36,7 @@ def frame_sheet(frame: Any, name: str = "the frame", decimal: str | None = None)
         for label, column in given:
             columns[unused_name(label, columns)] = _from_pandas(column)
         cells = pl.DataFrame(columns)
-    return typed_sheet(Path(name), cells, decimal)
+    return typed_sheet(Path("the frame"), cells, decimal)
 
 
 def _from_pandas(column: Any) -> pl.Series:
@@ -46,8 +46,5 @@ def _from_pandas(column: Any) -> pl.Series:
         cells = zip(column.tolist(), column.isna().tolist(), strict=True)
         return pl.Series([None if absent else str(cell) for cell, absent in cells], dtype=pl.String)
     numbers = pl.Series(values, nan_to_null=True)
-    if values.dtype.kind == "f":  # one missing value makes floats of whole numbers
-        whole = numbers.cast(pl.Int64, strict=False)
-        if whole.eq_missing(numbers).all():
-            return whole
-    return numbers
+    # One missing value makes floats of whole numbers.
+    return whole_if_possible(numbers) if values.dtype.kind == "f" else numbers

@@ -62,6 +62,11 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return candidate
 
 
+def whole_if_possible(floats: pl.Series) -> pl.Series:
+    whole = floats.cast(pl.Int64, strict=False)
+    return whole if whole.eq_missing(floats).all() else floats
+
+
 def matches(row: Row, expect: Collection[str]) -> int:
     """How many of the expected names the row holds."""
     return len({fold(name) for name in expect} & set(map(fold, set(row.cells))))

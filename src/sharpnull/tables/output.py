@@ -1,7 +1,7 @@
 """Writing files whole or not at all, and never over one that was read."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,11 +26,18 @@ OTHER_FORMATS = (
 )
 
 
-def unwritable(name: object, problem: OSError) -> FileError:
-    return FileError(
-        f"cannot write {name}: {problem.strerror or problem}; name a file in a "
-        "writable folder with enough space"
-    )
+@contextmanager
+def writing(name: object) -> Iterator[None]:
+    """A fault of the system becomes an error that names the file. A closed pipe is no fault."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as problem:
+        raise FileError(
+            f"cannot write {name}: {problem.strerror or problem}; name a file in a "
+            "writable folder with enough space"
+        ) from problem
 
 
 @dataclass
@@ -69,14 +76,12 @@ def _commit(staged: dict[Path, Path]) -> None:
     with ExitStack() as undo:
         for left, (path, partial) in zip(reversed(range(len(staged))), staged.items(), strict=True):
             target, earlier = path.resolve(), partial.with_suffix(".earlier")
-            try:
+            with writing(path):
                 if left and target.exists():
                     undo.callback(target.replace(earlier).replace, target)
                 elif left:
                     undo.callback(target.unlink, missing_ok=True)
                 partial.replace(target)
-            except OSError as problem:
-                raise unwritable(path, problem) from problem
         undo.pop_all()
     for partial in staged.values():
         partial.with_suffix(".earlier").unlink(missing_ok=True)
@@ -96,14 +101,14 @@ def _refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise FileError(f"the output {path} is one of the inputs; choose another name")
 
 
-def check_outputs(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
+def check_outputs(given: Iterable[Path | None], inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work, outputs that would replace an input or have nowhere to go."""
-    job = _job.get() or _Job()
+    job, outputs = _job.get() or _Job(), [path for path in given if path]
     job.inputs.update(inputs)
     job.outputs.update(outputs)
     _refuse_inputs(job.outputs, job.inputs)
     for i, path in enumerate(outputs):
-        try:
+        with writing(path):
             if path.is_dir():
                 raise OSError("it is a folder")
             if path.exists() and not path.is_file():
@@ -112,31 +117,24 @@ def check_outputs(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
                 raise FileError(f"two outputs are named {path}; give each its own name")
             if not os.access(path.resolve().parent, os.W_OK):
                 raise OSError("its folder is absent or read-only")
-        except OSError as problem:
-            raise unwritable(path, problem) from problem
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A stream whose bytes appear under `path` only if the block and any `all_or_none` succeed."""
-    with all_or_none() as job:
-        check_outputs([path], [])
-        try:
-            if path.exists() and not path.is_file():  # a pipe or device cannot be replaced
-                with path.open("wb") as stream:
-                    yield stream
-                return
-            target = path.resolve()
-            partial = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.partial")
-            with ExitStack() as undo:
-                undo.callback(partial.unlink, missing_ok=True)
-                with partial.open("xb") as stream:
-                    if target.exists():
-                        partial.chmod(target.stat().st_mode)
-                    yield stream
-                job.staged[path] = partial
-                undo.pop_all()
-        except BrokenPipeError:
-            raise
-        except OSError as problem:
-            raise unwritable(path, problem) from problem
+    with all_or_none() as job, writing(path):
+        check_outputs([path])
+        if path.exists() and not path.is_file():  # a pipe or device cannot be replaced
+            with path.open("wb") as stream:
+                yield stream
+            return
+        target = path.resolve()
+        partial = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.partial")
+        with ExitStack() as undo:
+            undo.callback(partial.unlink, missing_ok=True)
+            with partial.open("xb") as stream:
+                if target.exists():
+                    partial.chmod(target.stat().st_mode)
+                yield stream
+            job.staged[path] = partial
+            undo.pop_all()

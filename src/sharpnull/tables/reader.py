@@ -152,7 +152,7 @@ class Sheet:
         if bad.any():
             row = int(bad.argmax())
             raise FileError(
-                f"{self.path}, line {self.lines[row]}: {self.not_a_number(name, row)}; "
+                f"{self.place(row)}: {self.not_a_number(name, row)}; "
                 "correct the cell, or empty it if the value is missing"
             )
         return values
@@ -208,7 +208,7 @@ class Sheet:
         if unsure.any():
             row = unsure.arg_true()[0]
             raise FileError(
-                f"{self.path}, line {self.lines[row]}: {text[row]} in column {name!r} may mean "
+                f"{self.place(row)}: {text[row]} in column {name!r} may mean "
                 f"{point[row]:g} or {comma[row]:g}; remove the thousands separators, or give "
                 'the decimal mark with --decimal "." or --decimal ","'
             )
@@ -217,13 +217,11 @@ class Sheet:
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the first cells of the table's columns of numbers show."""
-        cells = self.written
-        if cells is None:
-            width = min(len(self.columns), _EVIDENCE_COLUMNS)
-            first = self.frame[: _EVIDENCE_CELLS // width, :width]
-            texts = first.select(pl.col(pl.String))
-            return numerals.marks_of_numeric_columns(texts) if texts.width else set()
-        return numerals.marks_shown(numerals.tidy(cells))
+        if self.written is not None:
+            return numerals.marks_shown(numerals.tidy(self.written))
+        width = min(len(self.columns), _EVIDENCE_COLUMNS)
+        texts = self.frame[: _EVIDENCE_CELLS // width, :width].select(pl.col(pl.String))
+        return numerals.marks_of_numeric_columns(texts) if texts.width else set()
 
     @cached_property
     def _commas_likely(self) -> bool:
@@ -392,18 +390,8 @@ def _named(path: Path, grid: Grid, decimal: str | None) -> Sheet:
         if column.min() == "":
             column = column.replace("", None)
         columns[unused_name(name, columns)] = column
-    frame = pl.DataFrame(columns)
-    return Sheet(
-        path,
-        frame,
-        lines,
-        overlong,
-        grid.comments,
-        grid.separator,
-        decimal,
-        grid.written,
-        grid.quoted,
-    )
+    table = Sheet(path, pl.DataFrame(columns), lines, overlong, grid.comments, grid.separator)
+    return replace(table, decimal=decimal, written=grid.written, quoted=grid.quoted)
 
 
 def _blank(column: pl.Series) -> NDArray[np.bool_]:

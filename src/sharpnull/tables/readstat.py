@@ -12,7 +12,7 @@ import polars as pl
 
 from sharpnull.errors import FileError, require
 
-from .grid import unused_name
+from .grid import unused_name, whole_if_possible
 
 # The start of each format, its name, and pyreadstat's reader.
 _FORMATS = (
@@ -122,8 +122,4 @@ def _plain(column: pl.Series) -> pl.Series:
         return column.replace("", None)
     if column.dtype == pl.Null:
         return column.cast(pl.String)
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
-        whole = column.cast(pl.Int64, strict=False)
-        return whole if whole.eq_missing(column).all() else column
-    return column
+    return whole_if_possible(column.fill_nan(None)) if column.dtype.is_float() else column

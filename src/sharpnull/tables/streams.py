@@ -36,10 +36,15 @@ def corrupt(name: str, what: object) -> FileError:
     return FileError(f"{name} is cut short or corrupt ({what}); copy or write the file again")
 
 
-def unreadable(name: object, problem: OSError) -> FileError:
-    return FileError(
-        f"cannot read {name}: {problem.strerror or problem}; check the name and the file"
-    )
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """A fault of the system becomes an error that names the file."""
+    try:
+        yield
+    except OSError as problem:
+        raise FileError(
+            f"cannot read {name}: {problem.strerror or problem}; check the name and the file"
+        ) from None
 
 
 def inflate(packets: Iterable[Packet], name: str) -> bytes:
@@ -97,12 +102,11 @@ class Stream:
                 yield Packet(data, len(data))
 
     def _guarded(self, packets: Iterator[Packet]) -> Iterator[Packet]:
-        try:
-            yield from packets
-        except (EOFError, igzip.BadGzipFile, _ISAL_ERROR) as problem:
-            raise corrupt(self.name, problem) from None
-        except OSError as problem:
-            raise unreadable(self.name, problem) from None
+        with reading(self.name):
+            try:
+                yield from packets
+            except (EOFError, igzip.BadGzipFile, _ISAL_ERROR) as problem:
+                raise corrupt(self.name, problem) from None
 
     def _blocks(self) -> Iterator[Packet]:
         size = 0
@@ -239,9 +243,7 @@ def opened(path: Path) -> Iterator[Stream]:
     """The path "-" is standard input."""
     is_stdin = str(path) == "-"
     note_read(path)
-    try:
+    with reading(path):
         source = nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb", _BUFFER)
-    except OSError as problem:
-        raise unreadable(path, problem) from None
     with source as raw:
         yield Stream(cast(BufferedReader, raw), None if is_stdin else path)

@@ -22,7 +22,7 @@ from sharpnull.genetics.kernels.popcount import count_codes
 from sharpnull.genetics.kernels.text import Bytes, Spans, line_edges, split_on_spaces, split_on_tabs
 from sharpnull.genetics.kernels.vcf import MISSING
 from sharpnull.numerics import Bools, Ints
-from sharpnull.tables.streams import Stream, corrupt, inflate, opened, unreadable
+from sharpnull.tables.streams import Stream, corrupt, inflate, opened, reading
 
 from .cohort import (
     UNSURE_DOSAGES,
@@ -218,13 +218,11 @@ class BedPiece(Listed):
         offset = len(_MAGIC) + self.start * stride
         skip = offset % mmap.ALLOCATIONGRANULARITY
         try:
-            with self.path.open("rb") as file:
+            with reading(self.path), self.path.open("rb") as file:
                 length = skip + size * stride
                 window = mmap.mmap(
                     file.fileno(), length, offset=offset - skip, access=mmap.ACCESS_READ
                 )
-        except OSError as problem:
-            raise unreadable(self.path, problem) from None
         except ValueError:
             raise corrupt(str(self.path), "it shrank during the scan") from None
         codes = np.frombuffer(window, np.uint8, offset=skip)
@@ -246,11 +244,8 @@ class BedCohort(Cohort):
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths, self.name = paths, str(paths[0])
         self.header = Contigs()
-        try:
-            with paths[0].open("rb") as file:
-                magic, size = file.read(3), file.seek(0, 2)
-        except OSError as problem:
-            raise unreadable(paths[0], problem) from None
+        with reading(paths[0]), paths[0].open("rb") as file:
+            magic, size = file.read(3), file.seek(0, 2)
         if magic != _MAGIC:
             raise FileError(
                 f"{self.name} does not start as a variant-major PLINK 1 .bed file does "
@@ -368,11 +363,8 @@ class PgenPiece(Listed):
 
 def _may_have_dosages(path: Path) -> bool:
     """Not in the modes for hard calls alone, nor where four bits give each record's type."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(12).ljust(12)
-    except OSError as problem:
-        raise unreadable(path, problem) from None
+    with reading(path), path.open("rb") as file:
+        head = file.read(12).ljust(12)
     return head[2] not in (0x01, 0x02) and not (head[2] in (0x10, 0x11) and head[11] & 15 < 4)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sharpnull.errors import FileError, OptionError
-from sharpnull.tables.streams import Stream, opened, unreadable
+from sharpnull.tables.streams import Stream, opened, reading
 
 from .bcf import BcfCohort
 from .cohort import Cohort
@@ -142,11 +142,9 @@ def files_of(path: Path) -> list[Path]:
                     f"{variants[0]} and {samples[0]} files side by side under one name"
                 )
         return files
-    try:
-        if name != "-":
+    if name != "-":
+        with reading(path):
             path.stat()
-    except OSError as problem:
-        raise unreadable(path, problem) from None
     return [path]
 
 
