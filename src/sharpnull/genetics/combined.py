@@ -17,7 +17,7 @@ from sharpnull.numerics.standardised import LEAST_EXPECTED, standardise
 
 from .kernels.heterozygotes import summed_log_tails
 from .kernels.joint import joint_fit, joint_log_ev
-from .statistics import STATISTICS, as_statistics
+from .statistics import STATISTICS, as_statistics, inbreeding
 
 _NAMES = (*STATISTICS, "excess")
 _LOG_2 = math.log(2.0)
@@ -68,7 +68,7 @@ def _test(tables: Ints, k: int, side: int, midp: bool) -> dict[str, Floats]:
         log_p[row], error[row], excess[row] = _sampled(tables[row, :, :genotypes], k, side, midp)
 
     seen = people.sum(axis=1) - tables[..., cell_index(k).diagonal()].sum(axis=(1, 2))
-    values = as_statistics(seen, expected, log_ev, sev, log_p)
+    values = as_statistics(inbreeding(seen, expected), log_ev, sev, log_p)
     return values | {"p_error": error, "excess": excess.astype(float)}
 
 

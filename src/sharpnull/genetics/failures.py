@@ -6,17 +6,12 @@ from typing import IO
 import polars as pl
 
 from sharpnull.errors import FileError, shorten
-from sharpnull.numerics import Bools
 
 _IS_UNNAMED = pl.col("id").fill_null(".") == "."
 _ALLELES = pl.col("ref", "alt").str.extract(r"^([^,]*)").fill_null(".")
 _PLACE = pl.concat_str("chrom", "pos", _ALLELES, separator=":").fill_null(".")
 # A variant without an id gets the one that plink2 would make of its place.
 VARIANT_NAME = pl.when(_IS_UNNAMED).then(_PLACE).otherwise("id")
-
-
-def listed_ids(sites: pl.DataFrame, failed: Bools) -> pl.DataFrame:
-    return sites.select("id", "chrom", "pos", "ref", "alt", failed=failed)
 
 
 class Failures:

@@ -22,7 +22,7 @@ from .chromosomes import CohortGenome, Genome, Karyotype, check_autosomes, site_
 from .failures import VARIANT_NAME
 from .formats.cohort import Block
 from .formats.markers.columns import POPULATIONS
-from .formats.markers.read import InputOptions, read_markers
+from .formats.markers.read import read_markers
 from .formats.markers.study import Locus, Markers
 from .formats.plink import close_readers
 from .formats.registry import cohort_files, open_cohort
@@ -235,15 +235,13 @@ def loci(
         if given[name] is not None and given[name] is not False:
             serves = "does not serve" if files else "serves only"
             raise OptionError(f"--{name} {serves} a VCF, BCF, BGEN or PLINK set; drop it")
+    tables = TableOptions(sheet, None, encoding, "label", layout, id_column)
     if files:
         check_outputs([], files)
-        tables = TableOptions(sheet, None, encoding, "label", None, id_column)
         selection = Selection(samples, keep, [by] if by and not pooled else [], nonfounders, tables)
         markers = cohort_markers(files, selection, tables, autosomes, pooled)
     else:
-        markers = read_markers(
-            path, InputOptions(layout, by, single, missing, sheet, encoding, id_column)
-        )
+        markers = read_markers(path, tables, by, single, missing)
     if pooled:
         markers = markers._replace(populations=["all"], population_of=0 * markers.population_of)
     check_size(len(markers.loci), len(markers.populations))
@@ -272,8 +270,6 @@ def _command(given: dict[str, Any]) -> str:
     options = {p.name: given[p.name] for p in parameters if str(given[p.name]) != str(p.default)}
     for name in ("summary", "workers"):
         options.pop(name, None)
-    options |= {
-        "uncalibrated": not options.pop("calibrated", True),
-        "seed": options.pop("rng", None),
-    }
+    options["uncalibrated"] = not options.pop("calibrated", True)
+    options["seed"] = options.pop("rng", None)
     return command_line("loci", [given["path"]], options)

@@ -46,9 +46,10 @@ class Selection:
         self._sheet: SampleSheet | None = None
         self._keep: SampleList | None = None
         if sheet is not None or keep is not None:
-            from .samples import read_lists
+            from . import samples
 
-            self._sheet, self._keep = read_lists(sheet, keep, by, options)
+            self._sheet = None if sheet is None else samples.SampleSheet(sheet, options, by)
+            self._keep = None if keep is None else samples.SampleList(keep, options)
 
     def panel(self, cohort: Cohort, usual: Sequence[str] = ()) -> Panel:
         """Without `by`, the first of the `usual` columns that the samples have groups them."""
@@ -61,13 +62,9 @@ class Selection:
         check_unique(people, [c for c in ("FID", "IID", "SID") if c in people], cohort.name)
         kept, sex = np.ones(cohort.size, bool), _sexes(people, None)
         if self._keep is not None:
-            from .samples import kept_by
-
-            kept = kept_by(self._keep, cohort)
+            kept = self._keep.kept(cohort)
         if self._sheet is not None:
-            from .samples import listed_in
-
-            listed, note = listed_in(self._sheet, cohort, kept)
+            listed, note = self._sheet.listed(cohort, kept)
             notes.append(note)
             given = _sexes(listed, self._sheet.name)
             sex, people = np.where(given > 0, given, sex), {**people, **listed}
@@ -98,15 +95,9 @@ class Selection:
                 "--nonfounders, since only samples with 0 for both parents are counted"
             )
         count = len(groups or [0])
-        return Panel(
-            groups,
-            Classes(np.where(kept, group, count).astype(np.uint16), count),
-            Classes(
-                np.where(kept, SEXES * group + sex, SEXES * count).astype(np.uint16), SEXES * count
-            ),
-            bool(sex[kept].any()),
-            notes,
-        )
+        by_group = Classes.of(group, kept, count)
+        by_sex = Classes.of(SEXES * group + sex, kept, SEXES * count)
+        return Panel(groups, by_group, by_sex, bool(sex[kept].any()), notes)
 
 
 def _each(meaning: Callable[[str], int], cells: Sequence[str | None]) -> Ints:

@@ -143,9 +143,8 @@ class Bins:
             np.minimum(TRIANGLE_BINS * c // (2 * people), TRIANGLE_BINS - 1)
             for c in (2 * het, het + 2 * hom_alt)
         )
-        self.triangle += np.bincount(y * TRIANGLE_BINS + x, minlength=self.triangle.size).reshape(
-            self.triangle.shape
-        )
+        counts = np.bincount(y * TRIANGLE_BINS + x, minlength=self.triangle.size)
+        self.triangle += counts.reshape(self.triangle.shape)
 
     def _add_points(self, rows: pl.DataFrame, levels: Ints) -> None:
         """Keep one point for each cell of a grid, which coarsens as the cells fill."""
@@ -155,10 +154,8 @@ class Bins:
         height = _LEVELS >> _COARSE
         points = np.append(self._points, place * height + (levels >> _COARSE))
         while len(points := pl.Series(points).unique().to_numpy()) > self._most_points:
-            points, self._shift = (
-                (points // height >> 1) * height + points % height,
-                self._shift + 1,
-            )
+            points = (points // height >> 1) * height + points % height
+            self._shift += 1
         self._points = points
 
     def points(self) -> tuple[Ints, Ints, Floats]:
@@ -201,10 +198,8 @@ def manhattan(ax: Axes, bins: Bins, chromosomes: Sequence[str], threshold: float
     for parity, colour in enumerate((BLUE, GREY)):
         ax.plot(x[index % 2 == parity], height[index % 2 == parity], ".", ms=3, color=colour)
     if len(shown) > 1:
-        room, centres = (
-            _LABEL_WIDTH * spans.sum() / (ax.bbox.width / ax.figure.dpi),
-            starts + spans / 2,
-        )
+        room = _LABEL_WIDTH * spans.sum() / (ax.bbox.width / ax.figure.dpi)
+        centres = starts + spans / 2
         ticks, free = {}, -math.inf
         for centre, i in zip(centres.tolist(), shown.tolist(), strict=True):
             name = _printable(chromosomes[i].removeprefix("chr"))

@@ -48,6 +48,7 @@ class Rules(NamedTuple):
     side: int
     midp: bool
     threshold: float | None
+    is_stored: bool  # whether the input holds results, which are copied
     cache: ResultCache | None = None  # where the rows are wanted as text alone
 
     @property

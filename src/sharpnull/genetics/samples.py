@@ -33,6 +33,7 @@ COLUMNS = {
     "MAT": ("MAT", *_with_id("mother", "maternal", "dam", "mom")),
     "SEX": ("sex", "gender"),
 }
+_NO_GROUP = ("-9", "NONE")  # PLINK's missing phenotype and missing category
 _ROLES = {"IID": "ids", "PAT": "fathers", "MAT": "mothers", "SEX": "sexes"}
 # Files without a header, by their number of columns.
 _BARE = (
@@ -52,7 +53,7 @@ class Listing(NamedTuple):
 
 
 class SampleSheet:
-    def __init__(self, source: Any, options: TableOptions, is_grouped: bool) -> None:
+    def __init__(self, source: Any, options: TableOptions, by: Sequence[str]) -> None:
         suffix = Path(source).suffix.lower() if is_path(source) else ""
         self.quoted: frozenset[str] = frozenset()
         if suffix in (".fam", ".sample"):
@@ -67,9 +68,25 @@ class SampleSheet:
         if not self._listings and suffix == ".ped":  # GATK's pedigree is a .fam by another name
             self._listings = [Listing("a .fam file", as_frame(read_samples(Path(source))))]
         elif not self._listings and suffix not in (".parquet", ".pq") and is_path(source):
+            is_grouped = any(fold(text.partition("=")[0]) == "pop" for text in by)
             self._listings = _bare(_text(options.read(source, header=False)), is_grouped)
 
-    def listing(self, people: pl.DataFrame) -> Listing:
+    def listed(self, cohort: Cohort, kept: Bools) -> tuple[People, str]:
+        """The sheet's rows in the order of the cohort, and a note. It may list others too."""
+        people = as_frame(cohort.samples)
+        layout, rows, _ = self._listing(people)
+        key = _key(people, rows, cohort.name)
+        check_unique(as_people(rows.select(key)), key, self.name)
+        absent = people.filter(kept).join(rows, key, "anti", maintain_order="left")
+        if len(absent):
+            raise FileError(
+                f"{self.name} lacks {len(absent):,} of the samples of {cohort.name}, the first "
+                f"being {shorten(absent['IID'][0])}; add them, or leave them out with --keep"
+            )
+        listed = people.select(key).join(rows, key, "left", maintain_order="left")
+        return as_people(listed), f"Read {self.name} as {layout}: {len(rows):,} samples."
+
+    def _listing(self, people: pl.DataFrame) -> Listing:
         """The reading that finds the most of the cohort's samples."""
         found = []
         for listing in self._listings:
@@ -112,11 +129,7 @@ def _headed(sheet: "Sheet", id_column: str | None) -> list[Listing]:
         found["IID"] = [sheet.column(id_column or "IID")]
     listings = []
     for ids in found["IID"]:
-        others = {
-            name: columns[0]
-            for name, columns in found.items()
-            if ids not in columns[:1] and columns
-        }
+        others = {name: own[0] for name, own in found.items() if own and own[0] != ids}
         chosen = others | {"IID": ids}
         roles = [f"{role} in {chosen[name]!r}" for name, role in _ROLES.items() if name in chosen]
         frame = _text(sheet).drop({"IID"} - {ids}, strict=False)
@@ -200,7 +213,20 @@ class SampleList:
                 cells.select(IID=pl.nth(0)),
             ]
 
-    def ids(self, people: pl.DataFrame) -> pl.DataFrame:
+    def kept(self, cohort: Cohort) -> Bools:
+        people = as_frame(cohort.samples)
+        keep = self._ids(people)
+        key = _key(people, keep, cohort.name)
+        if len(unknown := keep.join(people, key, "anti", maintain_order="left")):
+            raise FileError(
+                f"{self.name} names {len(unknown):,} unknown to {cohort.name}, the first being "
+                f"{shorten(unknown['IID'][0])}; correct or remove those sample ids"
+            )
+        marked = keep.select(key).unique().with_columns(kept=True)
+        joined = people.select(key).join(marked, key, "left", maintain_order="left")
+        return joined["kept"].is_not_null().to_numpy()
+
+    def _ids(self, people: pl.DataFrame) -> pl.DataFrame:
         readings = [as_named_in(frame, people) for frame in self._readings]
         known = [frame["IID"].is_in(people["IID"].implode()) for frame in readings]
         if len(readings) == 1 or known[0].all():
@@ -216,49 +242,6 @@ class SampleList:
                 "some; give it a header in which the right one is named IID"
             )
         return second
-
-
-_NO_GROUP = ("-9", "NONE")  # PLINK's missing phenotype and missing category
-
-
-def read_lists(
-    sheet: Any, keep: Any, by: Sequence[str], options: TableOptions
-) -> tuple[SampleSheet | None, SampleList | None]:
-    has_pop = any(fold(text.partition("=")[0]) == "pop" for text in by)
-    return (
-        None if sheet is None else SampleSheet(sheet, options, has_pop),
-        None if keep is None else SampleList(keep, options),
-    )
-
-
-def kept_by(listing: SampleList, cohort: Cohort) -> Bools:
-    people = as_frame(cohort.samples)
-    keep = listing.ids(people)
-    key = _key(people, keep, cohort.name)
-    if len(unknown := keep.join(people, key, "anti", maintain_order="left")):
-        raise FileError(
-            f"{listing.name} names {len(unknown):,} unknown to {cohort.name}, the first being "
-            f"{shorten(unknown['IID'][0])}; correct or remove those sample ids"
-        )
-    marked = keep.select(key).unique().with_columns(kept=True)
-    joined = people.select(key).join(marked, key, "left", maintain_order="left")
-    return joined["kept"].is_not_null().to_numpy()
-
-
-def listed_in(sheet: SampleSheet, cohort: Cohort, kept: Bools) -> tuple[People, str]:
-    """The sheet's rows in the order of the cohort, and a note. It may list others too."""
-    people = as_frame(cohort.samples)
-    layout, rows, _ = sheet.listing(people)
-    key = _key(people, rows, cohort.name)
-    check_unique(as_people(rows.select(key)), key, sheet.name)
-    absent = people.filter(kept).join(rows, key, "anti", maintain_order="left")
-    if len(absent):
-        raise FileError(
-            f"{sheet.name} lacks {len(absent):,} of the samples of {cohort.name}, the first "
-            f"being {shorten(absent['IID'][0])}; add them, or leave them out with --keep"
-        )
-    listed = people.select(key).join(rows, key, "left", maintain_order="left")
-    return as_people(listed), f"Read {sheet.name} as {layout}: {len(rows):,} samples."
 
 
 class Grouping(NamedTuple):

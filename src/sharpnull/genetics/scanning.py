@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -76,7 +76,6 @@ class Task:
 
     piece: Piece
     rules: Rules
-    is_stored: bool
     genome: Genome
     regions: Sequence[Region] | None
     settings: Settings
@@ -96,27 +95,25 @@ class Task:
         kinds = site_kinds(sites, self.genome, panel.has_sexes)
         # The first piece may be the only one, which need not wait for the cache's kernels.
         rules = self.rules if self.number else self.rules._replace(cache=None)
-        if self.is_stored:
+        if rules.is_stored:
             rows = stored_rows(block.rows, block.site_of, chosen, self.rules)  # type: ignore[attr-defined]
         else:
             # A small file is done before its kernels could be compiled for the first time.
-            with compiling() if len(chosen) > _FEW or self.progress != 1 else nullcontext():
+            with compiling(len(chosen) > _FEW or self.progress != 1):
                 rows = scan_block(block, chosen, kinds, rules, lost)
 
         summary, ids = _summarise(rows.marks), None
         summary.variants, summary.lost = len(chosen), lost
-        if not self.is_stored and Status.X_LINKED in kinds[chosen]:
+        if not rules.is_stored and Status.X_LINKED in kinds[chosen]:
             summary.notes = _notes_on_x(self.rules)
         if isinstance(block, RecordBlock) and block.screen.has_likelihoods:
             summary.advises_likelihoods = _judge_likelihoods(block, self.number, self.rules)
         if settings.threshold is not None:
-            from .failures import listed_ids
-
             failing = BELOW | EXCESS if settings.only_excess else BELOW
             failed = np.zeros(len(kinds), bool)
             failed[rows.site_of[rows.marks & failing == failing]] = True
             summary.failed = int(failed.sum())
-            ids = listed_ids(sites.frame(), failed)
+            ids = sites.frame().with_columns(failed=failed)
 
         table = rows.table
         text: Bytes | bytes = b""
@@ -191,10 +188,7 @@ class Scan(NamedTuple):
                 genome = CohortGenome(self.karyotype, cohort)
                 regions = self._regions(cohort, genome)
                 summary.add(_introduction(cohort, rules))
-                is_stored = cohort.stored is not None
-                task = partial(
-                    Task, rules=rules, is_stored=is_stored, regions=regions, settings=self.settings
-                )
+                task = partial(Task, rules=rules, regions=regions, settings=self.settings)
                 rows = max(_ROWS_AT_ONCE // (pool.workers + 2), 2**12) // rules.panel.by_group.count
                 sent: deque[Task] = deque()
                 met: set[Region] = set()
@@ -236,7 +230,8 @@ class Scan(NamedTuple):
         elif combine and panel.groups is None:
             raise OptionError("--combine makes one test over groups; name their column with --by")
         is_cached = method == Method.CALLS and not self.settings.wants_frame
-        return Rules(panel, method, side, midp, threshold, ResultCache() if is_cached else None)
+        cache = ResultCache() if is_cached else None
+        return Rules(panel, method, side, midp, threshold, cohort.stored is not None, cache)
 
     def _regions(self, cohort: Cohort, genome: CohortGenome) -> list[Region] | None:
         """An index is of no use with a threshold, since every id must be seen."""

@@ -75,8 +75,8 @@ def _test(
         model.distinct, model.space.alleles, "minlike-midp" if midp else "minlike", side, draws, rng
     )
     sev = np.where(evidence.sev_reliable, evidence.sev, np.nan)
-    seen, expected = heterozygosity(females, alleles)
-    values = as_statistics(seen, expected, evidence.log_ev, sev, model.expand(log_p))
+    f = inbreeding(*heterozygosity(females, alleles))
+    values = as_statistics(f, evidence.log_ev, sev, model.expand(log_p))
     if error is not None:
         values["p_error"] = model.expand(np.where(error > 0, error, np.nan))
     return values
@@ -91,15 +91,17 @@ def _two_alleles(tables: Floats, midp: bool, side: int) -> dict[str, Floats]:
     regular, sev = are_enough(least[:, None]), np.full(len(tables), np.nan)
     sev[regular] = standardise(log_ev[regular], 2, 1)
     log_p = exact_log_p(tables, side, midp, deficits)
-    return as_statistics(*heterozygosity(tables, 2), log_ev, sev, log_p)
+    return as_statistics(inbreeding(*heterozygosity(tables, 2)), log_ev, sev, log_p)
 
 
-def as_statistics(
-    seen: Floats | Ints, expected: Floats, log_ev: Floats, sev: Floats, log_p: Floats
-) -> dict[str, Floats]:
-    """`STATISTICS` of exact tests, from the heterozygotes seen and expected and the logs."""
+def inbreeding(seen: Floats | Ints, expected: Floats) -> Floats:
+    return 1 - seen / np.where(expected > 0, expected, np.nan)
+
+
+def as_statistics(f: Floats, log_ev: Floats, sev: Floats, log_p: Floats) -> dict[str, Floats]:
+    """`STATISTICS` of tests that were not sampled."""
     return {
-        "f": 1 - seen / np.where(expected > 0, expected, np.nan),
+        "f": f,
         "ev": np.exp(log_ev),
         "sev": sev,
         "p": np.exp(log_p),

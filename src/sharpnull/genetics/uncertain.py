@@ -16,7 +16,7 @@ from .formats.vcf import RecordBlock
 from .kernels import likelihoods as kernel
 from .kernels.fields import Singles
 from .panel import Panel
-from .statistics import STATISTICS
+from .statistics import as_statistics
 from .status import Status
 
 _VALUES = 2**21  # likelihoods that are held at once
@@ -105,8 +105,7 @@ def are_sound(block: RecordBlock, panel: Panel) -> bool | None:
 
 def _females(panel: Panel) -> Classes:
     group, sex = np.divmod(panel.by_sex.labels, SEXES)
-    count = panel.by_group.count
-    return Classes(np.where(sex == FEMALE, group, count).astype(np.uint16), count)
+    return Classes.of(group, sex == FEMALE, panel.by_group.count)
 
 
 def _statistics(found: Floats, counts: Ints, side: int) -> dict[str, Floats]:
@@ -132,13 +131,5 @@ def _statistics(found: Floats, counts: Ints, side: int) -> dict[str, Floats]:
     with compiling():
         exact_p = exact_log_p(counts[~is_regular].astype(float), side, False)
     log_p[~is_regular] = np.maximum(log_p[~is_regular], exact_p)
-    values = (
-        found[:, kernel.F].copy(),
-        np.exp(log_ev),
-        np.where(is_regular, standardise(log_ev, 2, 1), np.nan),
-        np.exp(log_p),
-        log_ev / math.log(10) + 0.0,
-        log_p / math.log(10) + 0.0,
-        np.full(len(found), np.nan),
-    )
-    return dict(zip(STATISTICS, values, strict=True)) | {"ev_error": error}
+    sev = np.where(is_regular, standardise(log_ev, 2, 1), np.nan)
+    return as_statistics(found[:, kernel.F].copy(), log_ev, sev, log_p) | {"ev_error": error}

@@ -15,7 +15,8 @@ from marker_studies import WRITERS, Study, lines
 
 import sharpnull as sn
 from sharpnull.cli import main
-from sharpnull.genetics.formats.markers.read import LAYOUTS, InputOptions, read_markers
+from sharpnull.genetics.formats.markers.read import LAYOUTS, read_markers
+from sharpnull.genetics.formats.source import TableOptions
 
 STUDY = Study.random()
 
@@ -24,11 +25,11 @@ STUDY = Study.random()
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("markers")
 
-    def read(content, name="m.txt", **options):
+    def read(content, name="m.txt", by=None, single=None, missing=None, **options):
         if isinstance(content, str | bytes):
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
             content = folder / name
-        return read_markers(content, InputOptions(**options))
+        return read_markers(content, TableOptions(**options), by, single, missing)
 
     return read
 

@@ -88,6 +88,13 @@ def _numbers(header: str, kinds: str, known: dict[str, int]) -> dict[str, int]:
     return known
 
 
+def _records(data: Bytes) -> tuple[Ints, int]:
+    """The edges of the whole records, and the size of the next one."""
+    edges, found = np.empty(len(data) // 32 + 1, np.int64), np.zeros(2, np.int64)
+    calls.find_records.compiled(data, edges, found)
+    return edges[: found[0] + 1], int(found[1])
+
+
 class BcfCohort(VariantCalls):
     layout = "BCF"
 
@@ -114,32 +121,24 @@ class BcfCohort(VariantCalls):
         head = self._stream.peek(8).ljust(8, b"\0")
         first = 8 + int.from_bytes(head[:4], "little") + int.from_bytes(head[4:], "little")
         data = np.frombuffer(self._stream.peek(min(first, MAX_RECORD) + FIRST_RECORDS), np.uint8)
-        edges, found = np.empty(len(data) // 32 + 1, np.int64), np.zeros(2, np.int64)
-        calls.find_records.compiled(data, edges, found)
-        starts, samples = edges[: min(found[0], _FIRST)].tolist(), self.size
+        starts = _records(data)[0][:-1][:_FIRST].tolist()
         return [
             key
             for key, number in self._keys.items()
-            if any(calls.find_field(data, i, number, samples)[0] > 0 for i in starts)
+            if any(calls.find_field(data, i, number, self.size)[0] > 0 for i in starts)
         ]
-
-    def _contig_numbers(self) -> Mapping[str, int]:
-        return self._contigs
 
     def pieces(self, rows: int) -> Iterator[BcfPiece]:
         needed = 0
         while block := self._stream.take(max(needed, self.block_size(rows))):
             if len(block) < needed:
                 raise corrupt(self.name, "its last record has no end")
-            data, found = np.frombuffer(block, np.uint8), np.zeros(2, np.int64)
-            edges = np.empty(len(block) // 32 + 1, np.int64)
-            calls.find_records.compiled(data, edges, found)
-            count, needed = found.tolist()
+            edges, needed = _records(data := np.frombuffer(block, np.uint8))
             if needed > MAX_RECORD:
                 raise corrupt(
                     self.name, f"a record claims more than the limit of {MAX_RECORD:,} bytes"
                 )
-            self._stream.put_back(block[edges[count] :])
-            if count:
-                edges = edges[: count + 1]
+            self._stream.put_back(block[edges[-1] :])
+            if len(edges) > 1:
+                self.progress = self._stream.progress
                 yield BcfPiece(self.name, data, edges, self._keys, self._screen, self._numbered)

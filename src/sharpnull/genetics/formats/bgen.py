@@ -22,17 +22,7 @@ from sharpnull.numerics import Ints
 from sharpnull.tables.output import note_read
 from sharpnull.tables.streams import corrupt
 
-from .cohort import (
-    UNSURE_DOSAGES,
-    Classes,
-    Cohort,
-    Contigs,
-    Listed,
-    People,
-    Region,
-    Sites,
-    as_people,
-)
+from .cohort import UNSURE_DOSAGES, Classes, Cohort, Listed, People, Region, Sites, as_people
 from .source import CallOptions, TableOptions
 
 _CALLS = 2**22  # in a piece
@@ -64,7 +54,8 @@ class BgenCohort(Cohort):
 
     def __init__(self, path: Path, tables: TableOptions, options: CallOptions) -> None:
         self._library = require("bgen", "bgen", "reading a BGEN file")
-        self._path, self.name, self.header = path, str(path), Contigs()
+        super().__init__(path)
+        self._path = path
         self._index = path.with_name(path.name + ".bgi")
         note_read(self._index)
         self._regions: Sequence[Region] | None = None
@@ -102,8 +93,7 @@ class BgenCohort(Cohort):
             path = given
         if not path.is_file():
             if ids is None:
-                note = f"{self.name} names no samples, so they are numbered from 1."
-                self.notes = [*self.notes, note]
+                self.notes.append(f"{self.name} names no samples, so they are numbered from 1.")
             return {"IID": [str(name).strip() for name in ids or range(1, size + 1)]}
         from .oxford import read_oxford
 
@@ -115,7 +105,7 @@ class BgenCohort(Cohort):
                 f"{path} lists {len(people):,} samples, from {shorten(people['IID'][0])} on, which "
                 f"are not the {size:,} of {self.name} in their order; give its own .sample file"
             )
-        self.notes = [*self.notes, f"Read the samples from {path}."]
+        self.notes.append(f"Read the samples from {path}.")
         return as_people(people)
 
     def chromosomes(self) -> Mapping[str, int | None]:
@@ -140,7 +130,7 @@ class BgenCohort(Cohort):
         if self._path.stat().st_size in ends:
             return self._indexed_names()
         note = f"{self._index} does not end where its file does, which was read whole."
-        self.notes = [*self.notes, note]
+        self.notes.append(note)
         return None
 
     def _indexed_names(self) -> list[str]:
@@ -165,10 +155,10 @@ class BgenCohort(Cohort):
                 "files joined by cat do; give the files apart, or join them with cat-bgen"
             )
 
-    def _fetched(self, reader: Any, regions: Sequence[Region]) -> Iterator[Any]:
+    def _fetched(self, reader: Any) -> Iterator[Any]:
         """Each variant of the regions once, in the order of the file."""
         merged: list[Region] = []
-        for region in sorted(regions):
+        for region in sorted(self._regions or ()):
             last = merged[-1] if merged else None
             if last and last.chromosome == region.chromosome and region.start <= last.end:
                 merged[-1] = last._replace(end=max(last.end, region.end))
@@ -187,11 +177,7 @@ class BgenCohort(Cohort):
         rows, done = max(1, min(rows, _CALLS // max(self.size, 1))), 0
         dosages, diploid = np.empty((rows, self.size), np.float32), b"\2" * self.size
         with self._reader() as reader:
-            variants = (
-                self._fetched(reader, self._regions)
-                if self._regions is not None
-                else self._all(reader)
-            )
+            variants = self._all(reader) if self._regions is None else self._fetched(reader)
             while True:
                 calls, sites, plain = np.empty((rows, self.size), np.uint16), [], []
                 for row, variant in enumerate(islice(variants, rows)):
@@ -211,7 +197,7 @@ class BgenCohort(Cohort):
                     return
                 diploid_calls.compiled(np.array(plain, np.int64), dosages, calls)
                 done += len(sites)
-                self._progress = done / max(self._count, done)
+                self.progress = done / max(self._count, done)
                 parsed = Sites.parse(*as_lines("".join(sites).encode()), self.name)
                 yield BgenPiece(parsed, calls[: len(sites)], self._ref_first)
 

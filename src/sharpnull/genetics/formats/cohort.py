@@ -121,10 +121,8 @@ class Sites(NamedTuple):
     @classmethod
     def parse(cls, lines: Bytes, edges: Ints, origin: str, tidy: bool = True) -> Sites:
         """From writable lines. Odd ones take the long way, through a frame."""
-        (positions, alleles), notes = (
-            np.empty((2, len(edges) - 1), np.int64),
-            np.empty(len(edges) - 1, np.uint8),
-        )
+        positions, alleles = np.empty((2, len(edges) - 1), np.int64)
+        notes = np.empty(len(edges) - 1, np.uint8)
         text.describe_sites.compiled(lines, edges, positions, alleles, notes)
         noted = np.bitwise_or.reduce(notes)
         if noted & text.ODD_POSITION or lines.max(initial=0) > 127:
@@ -173,6 +171,10 @@ class Classes:
 
     labels: Labels
     count: int
+
+    @classmethod
+    def of(cls, labels: Ints | Labels, kept: Bools, count: int) -> Classes:
+        return cls(np.where(kept, labels, count).astype(np.uint16), count)
 
     @cached_property
     def sizes(self) -> Ints:
@@ -237,11 +239,8 @@ class Contigs:
 class Cohort(ABC):
     """An open file of genotypes."""
 
-    name: str
     layout: str  # what the summary calls its format
     samples: People
-    header: Contigs
-    notes: Sequence[str] = ()  # for the summary
     # A table of counts has no samples. A male and a female stand for each of its groups.
     counted_people: int | None = None  # the most that such a table has at a variant
     own_groups: Sequence[str] = ()  # the columns that group its rows unasked
@@ -249,17 +248,15 @@ class Cohort(ABC):
     has_sides: bool = True  # or its stored tests have no direction
     uses_likelihoods: bool = False
 
-    _progress: float | None = 0.0
+    def __init__(self, name: object) -> None:
+        self.name, self.header = str(name), Contigs()
+        self.notes: list[str] = []  # for the summary
+        self.progress: float | None = 0.0  # the share handed out, if the file's size is known
 
     @property
     def size(self) -> int:
         """The number of samples."""
         return len(self.samples["IID"])
-
-    @property
-    def progress(self) -> float | None:
-        """The share of the file that has been handed out, if its size is known."""
-        return self._progress
 
     def chromosomes(self) -> Mapping[str, int | None]:
         """The chromosomes that it lists, and their lengths. This may cost a pass over a .bim."""

@@ -28,7 +28,6 @@ from .cohort import (
     SITE_COLUMNS,
     Classes,
     Cohort,
-    Contigs,
     Listed,
     Method,
     Sites,
@@ -149,19 +148,19 @@ class StoredCohort(Cohort):
     layout = "the results of a scan"
 
     def __init__(self, sheet: Sheet, method: Method) -> None:
-        self.name, self.header, self.stored = str(sheet.path), Contigs(), method
+        super().__init__(sheet.path)
+        self.stored = method
         self.notes = ["Its tests need the genotypes, so they are copied and not made again."]
         self.own_groups = ["group"] if sheet.find("group") else []
         columns = {}
         for name, kind in schema(method, bool(self.own_groups)).items():
             if name == "excess" and not sheet.find(name):
                 columns[name] = pl.repeat(None, len(sheet), dtype=pl.Int64, eager=True)
-                continue
-            is_text = kind is str
-            cells = (
-                sheet.text(name) if is_text else pl.Series(sheet.numbers(name), nan_to_null=True)
-            )
-            columns[name] = cells.cast(kind, strict=False)
+            elif kind is str:
+                columns[name] = sheet.text(name)
+            else:
+                numbers = pl.Series(sheet.numbers(name), nan_to_null=True)
+                columns[name] = numbers.cast(kind, strict=False)
         self._rows = rows = pl.DataFrame(columns)
         if method == Method.COMBINED:
             self.has_sides = rows["excess"].count() >= rows["p"].count()
@@ -183,7 +182,7 @@ class StoredCohort(Cohort):
         edges = np.append(0, np.bincount(self._site_of).cumsum())
         for start in range(0, len(edges) - 1, rows):
             own = edges[start : start + rows + 1]
-            self._progress = own[-1] / edges[-1]
+            self.progress = own[-1] / edges[-1]
             sites = Sites.from_frame(self._rows[own[:-1]], self.name)
             site_of = self._site_of[own[0] : own[-1]] - start
             yield StoredPiece(sites, self._rows[own[0] : own[-1]], site_of)
@@ -260,7 +259,7 @@ class CountCohort(Cohort):
     def __init__(
         self, sheet: Sheet, key: str, by: Sequence[str], ids: str | None, combine: bool
     ) -> None:
-        self.name, self.header, self.notes = str(sheet.path), Contigs(), []
+        super().__init__(sheet.path)
         layout = LAYOUTS[key]
         self.layout = layout.title
         is_ours = key == "counts" and _is_scan_table(sheet)
@@ -303,7 +302,6 @@ class CountCohort(Cohort):
         unused = self._unused(sheet, [*used, "status"] if is_ours else used, layout.derived)
         self._results: Floats | None = None
         if is_ours:
-            self._take_statuses(sheet)
             self._take_results(sheet)
         elif key in ("ab", "counts") and not by:
             sheet.refuse_total(list(self._counts[:-1, :3].T + 0.0))
@@ -351,22 +349,19 @@ class CountCohort(Cohort):
             is_linked = has_males & self._sites["chrom"].is_null().to_numpy()
             if is_linked.any():
                 note = f"Rows taken as X-linked, as they count males apart: {is_linked.sum():,}."
-                self.notes = [*self.notes, note]
+                self.notes.append(note)
         self._stated[is_linked] = Status.X_LINKED
 
-    def _take_statuses(self, sheet: Sheet) -> None:
+    def _take_results(self, sheet: Sheet) -> None:
         """What an earlier scan knew of each row, and its counts do not show."""
         status = sheet.text("status").replace_strict(_STATUSES, return_dtype=pl.Int64).to_numpy()
         self._flags[:-1] = np.where(status <= Status.MERGED, status, 0)
         self._stated[(status == Status.OK) & (self._stated < 0)] = Status.OK
         self._stated[np.isin(status, (Status.NO_SEXES, Status.NO_BUILD))] = Status.NO_SEXES
         self._stated[status == Status.HAPLOID] = Status.HAPLOID
-
-    def _take_results(self, sheet: Sheet) -> None:
-        """The three counts merge further alleles, so the tests of such rows can only be copied."""
+        # The three counts merge further alleles, so the tests of such rows can only be copied.
         is_merged = self._sites["alt"].str.contains(",").fill_null(False).to_numpy()
         if is_merged.any() and all(map(sheet.find, _RESULTS)):
-            status = sheet.text("status").replace_strict(_STATUSES, return_dtype=pl.Int64)
             cells = np.column_stack([*map(sheet.numbers, _RESULTS), status])
             self._results = np.vstack([cells, [*[np.nan] * len(_RESULTS), Status.NO_CALLS]])
 
@@ -467,8 +462,7 @@ class CountCohort(Cohort):
         known = {sheet.find(name) for name in used if name}
         unused = [c for c in sheet.columns if c not in known and not re.fullmatch(derived, c, re.I)]
         if unused:
-            note = f"Columns that are not used: {shorten(', '.join(unused), 200)}."
-            self.notes = [*self.notes, note]
+            self.notes.append(f"Columns that are not used: {shorten(', '.join(unused), 200)}.")
         return unused
 
     def chromosomes(self) -> Mapping[str, int | None]:
@@ -484,7 +478,7 @@ class CountCohort(Cohort):
             own = order[edges[start] : edges[end]]
             place = np.full((end - start, strata), -1)
             place[self._variant[own] - start, self._stratum[own]] = own
-            self._progress = end / variants
+            self.progress = end / variants
             yield self._piece(order[edges[start:end]], place)
 
     def _piece(self, first: Ints, place: Ints) -> CountPiece:

@@ -242,8 +242,8 @@ class BedCohort(Cohort):
     layout = "a PLINK 1 set"
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths, self.name = paths, str(paths[0])
-        self.header = Contigs()
+        super().__init__(paths[0])
+        self._paths = paths
         with reading(paths[0]), paths[0].open("rb") as file:
             magic, size = file.read(3), file.seek(0, 2)
         if magic != _MAGIC:
@@ -270,7 +270,7 @@ class BedCohort(Cohort):
                 raise mismatch(
                     self._paths, f"it holds {self._count:,} variants, but more are listed"
                 )
-            self._progress = end / self._count
+            self.progress = end / self._count
             yield BedPiece(sites, path, start)
         if end < self._count:
             raise mismatch(
@@ -373,21 +373,15 @@ class PgenCohort(Cohort):
 
     def __init__(self, paths: Sequence[Path], passed: bool) -> None:
         require("pgenlib", "pgen", "reading a .pgen file")
-        self.name = str(paths[0])
+        super().__init__(paths[0])
         self.samples = read_samples(paths[2])
         self._variants = VariantFile(paths[1], passed)
         self._chromosomes, count, multiallelic = self._variants.survey()
         self.header = self._variants.contigs
         if not count or multiallelic[:, 1].max(initial=0) > 255:
             raise mismatch(paths, "it needs at least one variant, and at most 255 alleles at each")
-        self._file = PgenFile(
-            paths[0].absolute(),
-            self.size,
-            count,
-            multiallelic,
-            os.urandom(8),
-            _may_have_dosages(paths[0]),
-        )
+        key, dosages = os.urandom(8), _may_have_dosages(paths[0])
+        self._file = PgenFile(paths[0].absolute(), self.size, count, multiallelic, key, dosages)
         try:
             with self._file.reader():
                 pass
@@ -401,7 +395,7 @@ class PgenCohort(Cohort):
         end = 0
         for sites in self._variants.sites(max(1, min(rows, 4 * GENOTYPE_BLOCK // self.size))):
             start, end = end, end + len(sites.alleles)
-            self._progress = end / self._file.variants
+            self.progress = end / self._file.variants
             yield PgenPiece(sites, self._file, start)
 
 

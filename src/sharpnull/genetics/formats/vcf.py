@@ -23,7 +23,6 @@ from .cohort import (
     WEAK_CALLS,
     Classes,
     Cohort,
-    Contigs,
     Region,
     Sites,
     gathered,
@@ -167,19 +166,14 @@ class RecordBlock(ABC):
         local, sizes, absent = self._field(rows, "LPL", samples, len(i))
         others, _, unlisted = self._field(rows, "LAA", samples, alleles - 1)
         listed = np.insert(others, 0, 0, axis=2)
-        high, low = (
-            np.maximum(listed[..., i], listed[..., j]),
-            np.minimum(listed[..., i], listed[..., j]),
-        )
+        high = np.maximum(listed[..., i], listed[..., j])
+        low = np.minimum(listed[..., i], listed[..., j])
         cells = np.where((low >= 0) & (high < alleles), high * (high + 1) / 2 + low, len(i))
         out = np.full((len(rows), samples, len(i) + 1), np.inf, np.float32)
         np.put_along_axis(out, cells.astype(np.int64), local, axis=2)
         is_whole = ~np.isnan(out[..., :-1]).any(axis=2) & (listed[..., 1] > 0)
-        return (
-            out[..., :-1],
-            np.maximum(sizes * (sizes == fields.MORE), is_whole),
-            absent | unlisted,
-        )
+        sizes = np.maximum(sizes * (sizes == fields.MORE), is_whole)
+        return out[..., :-1], sizes, absent | unlisted
 
     def _calls(
         self, rows: Ints, alleles: int, classes: Classes, wanted: Bools
@@ -258,7 +252,8 @@ class VariantCalls(Cohort):
     """What VCF and BCF share: a header in text."""
 
     def __init__(self, stream: Stream, header: bytes) -> None:
-        self._stream, self.name = stream, stream.name
+        super().__init__(stream.name)
+        self._stream = stream
         *lines, last = header.rstrip().split(b"\n")
         names = last.decode(errors="backslashreplace").split("\t")
         if tuple(name.upper() for name in names[:9]) not in (_FIXED, _FIXED[:-1]):
@@ -267,12 +262,11 @@ class VariantCalls(Cohort):
                 f"must end with {' '.join(_FIXED)} and the samples, with tabs between them"
             )
         self.samples = {"IID": [name.strip() for name in names[9:]]}
-        self.header = Contigs()
         for line in lines:
             self.header.read(line)
         declared = header_lines(header.decode(errors="replace"), "FORMAT")
         self._declared = {line["ID"] for line in declared if "ID" in line}
-        self._screen = Screen()
+        self._contigs: dict[str, int] = {}  # by which a BCF and its index number them
 
     def _take_options(self, options: CallOptions, first: Collection[str]) -> None:
         """`first` has the keys of the first records' FORMAT, which a header need not declare."""
@@ -281,15 +275,13 @@ class VariantCalls(Cohort):
         self.uses_likelihoods = options.likelihoods or (has_likelihoods and "GT" not in first)
         if options.likelihoods and keys.isdisjoint(_LIKELIHOODS):
             raise OptionError(f"{self.name} has no PL or GL field; scan it without --likelihoods")
-        least = {}
-        for key, value in (("DP", options.min_depth), ("GQ", options.min_quality)):
-            if value is not None and key not in keys:
-                option = "--min-depth" if key == "DP" else "--min-quality"
-                raise OptionError(
-                    f"{self.name} has no FORMAT field {key}; scan it without {option}"
-                )
-            if value is not None:
-                least[key] = value
+        asked = {"DP": options.min_depth, "GQ": options.min_quality}
+        least = {key: value for key, value in asked.items() if value is not None}
+        if absent := [key for key in least if key not in keys]:
+            option = "--min-depth" if absent[0] == "DP" else "--min-quality"
+            raise OptionError(
+                f"{self.name} has no FORMAT field {absent[0]}; scan it without {option}"
+            )
         dosage = next((key for key in ("DS", "GP") if key in keys), None)
         self._screen = Screen(least, dosage, options.passed, has_likelihoods)
         if dosage and first and "GT" not in first and not self.uses_likelihoods:
@@ -298,16 +290,13 @@ class VariantCalls(Cohort):
                 f"FILE dosage={dosage} --make-pgen"
             ]
 
-    def _contig_numbers(self) -> Mapping[str, int]:
-        return {}
-
     def indexed(self) -> Collection[str] | None:
         from .index import open_index
 
         if self._stream.path is None:
             return None
-        index, notes = open_index(self._stream.path, self._contig_numbers())
-        self.notes = [*self.notes, *notes]
+        index, notes = open_index(self._stream.path, self._contigs)
+        self.notes += notes
         if index is None:
             return None
         self._index = index
@@ -315,10 +304,6 @@ class VariantCalls(Cohort):
 
     def seek(self, regions: Sequence[Region]) -> None:
         self._stream.keep_only(self._index.spans(regions))
-
-    @property
-    def progress(self) -> float | None:
-        return self._stream.progress
 
     def block_size(self, rows: int) -> int:
         return min(_BLOCK, rows * min(32 + 2 * self.size, 256))
@@ -353,6 +338,7 @@ class VcfCohort(VariantCalls):
     def pieces(self, rows: int) -> Iterator[VcfPiece]:
         while packets := self._stream.lines(self.block_size(rows), MAX_RECORD):
             if any(packet.size for packet in packets):
+                self.progress = self._stream.progress
                 yield VcfPiece(self.name, packets, self.size > 0, self._screen)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from functools import cached_property, partial
 
 import numpy as np
@@ -51,23 +50,19 @@ def _chunks(tables: Tables) -> Iterator[Floats]:
 
 
 def _test_tables(tables: Floats, alleles: int, options: LociOptions) -> Floats:
-    with compiling() if len(tables) >= _MANY_TABLES else nullcontext():
-        return _single_statistics(tables, alleles, options)
-
-
-def _single_statistics(tables: Floats, alleles: int, options: LociOptions) -> Floats:
-    tested = np.ones(len(tables), bool)
-    values = statistics(
-        tables, alleles, tested, options.midp, options.draws, options.seed, side=options.side
-    )
-    calibrated = np.full((2, len(tables)), np.nan)
-    if options.calibrated:
-        minor = allele_counts(tables, alleles)[:, 1]
-        is_short = (minor < 2 * options.calibration_draws()) & (alleles == 2)
-        if is_short.any():
-            calibrated[0, is_short] = _calibrate_snps(tables[is_short])
-        for row in np.flatnonzero(~is_short):
-            calibrated[:, row] = _calibrate(tables[row], options)
+    with compiling(len(tables) >= _MANY_TABLES):
+        tested = np.ones(len(tables), bool)
+        values = statistics(
+            tables, alleles, tested, options.midp, options.draws, options.seed, side=options.side
+        )
+        calibrated = np.full((2, len(tables)), np.nan)
+        if options.calibrated:
+            minor = allele_counts(tables, alleles)[:, 1]
+            is_short = (minor < 2 * options.calibration_draws()) & (alleles == 2)
+            if is_short.any():
+                calibrated[0, is_short] = _calibrate_snps(tables[is_short])
+            for row in np.flatnonzero(~is_short):
+                calibrated[:, row] = _calibrate(tables[row], options)
     return np.vstack([*(values[name] for name in STATISTICS), calibrated])
 
 
@@ -126,24 +121,19 @@ def overall_tests(
 def _test_parts(
     parts: list[Parts], row: int, rows: int, options: LociOptions, quick: bool
 ) -> Floats:
-    with compiling() if rows >= _MANY_ROWS else nullcontext():
-        return _overall_statistics(parts, row, rows, options, quick)
-
-
-def _overall_statistics(
-    parts: list[Parts], row: int, rows: int, options: LociOptions, quick: bool
-) -> Floats:
     out = np.full(len(_OVERALL_NAMES), np.nan)
     if not parts:
         return out
     rng = np.random.default_rng([options.seed, row])
     budget = (_QUICK_BUDGET if quick else _BUDGET) / rows
-    tail = score_test(parts, options.side, options.midp, options.draws, rng, budget)
-    out[:3] = tail.log_p / math.log(10), tail.error, tail.sign
-    if not quick:
-        out[3] = joint_log_ev(parts) / math.log(10)
-        if options.calibrated:
-            out[4:] = calibrated_p(parts, options, rng, int(np.clip(_LISTED / rows, *_LISTED_EACH)))
+    with compiling(rows >= _MANY_ROWS):
+        tail = score_test(parts, options.side, options.midp, options.draws, rng, budget)
+        out[:3] = tail.log_p / math.log(10), tail.error, tail.sign
+        if not quick:
+            out[3] = joint_log_ev(parts) / math.log(10)
+            if options.calibrated:
+                most = int(np.clip(_LISTED / rows, *_LISTED_EACH))
+                out[4:] = calibrated_p(parts, options, rng, most)
     return out
 
 
@@ -201,15 +191,10 @@ class Analysis:
         if over not in self._overall:
             frame, key = self._tally.frame, OVER[over]
             row_of = frame[key] if key else pl.zeros(len(frame), pl.Int64, eager=True)
-            rows = estimates(frame, pl.lit(row_of)).with_columns(
-                **{
-                    name: self._names[name] if name == key else pl.lit("all")
-                    for name in self._names
-                },
-                reason=pl.col("reason").fill_null(
-                    pl.when(pl.col("tests") == 0).then(pl.lit("monomorphic"))
-                ),
-            )
+            labels = {k: names if k == key else pl.lit("all") for k, names in self._names.items()}
+            monomorphic = pl.when(pl.col("tests") == 0).then(pl.lit("monomorphic"))
+            rows = estimates(frame, pl.lit(row_of))
+            rows = rows.with_columns(**labels, reason=pl.col("reason").fill_null(monomorphic))
             quick = over != self.over
             values = overall_tests(self._parts, row_of.to_numpy(), self.options, self._pool, quick)
             self._overall[over] = self._finished(rows, values)
@@ -223,12 +208,9 @@ class Analysis:
         holm = _holm(values["p"], rows["tests"].to_numpy() > 0)
         rows = rows.hstack(pl.DataFrame({**values, "p_holm": holm}, nan_to_null=True))
         rejected = pl.col("p") <= self.options.alpha * (1 + 1e-12)
-        return rows.with_columns(
-            verdict=rejected.replace_strict(
-                {True: "rejected", False: "not rejected"}, default=None
-            ),
-            status=("not tested: " + pl.col("reason")).fill_null("ok"),
-        )
+        verdict = rejected.replace_strict({True: "rejected", False: "not rejected"}, default=None)
+        status = ("not tested: " + pl.col("reason")).fill_null("ok")
+        return rows.with_columns(verdict=verdict, status=status)
 
 
 def _holm(p: Floats, is_test: Bools) -> Floats:

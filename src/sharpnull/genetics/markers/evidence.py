@@ -108,12 +108,10 @@ def _listed_p(parts: list[Parts], most: int) -> float | None:
         log_chance += log_chances[chosen[:-1]]
         stride *= len(log_chances)
     edges = np.cumsum([0] + [block.shape[1] for block in cells])
-    log_evalues = DeficitLaw(np.ones(edges[-1]), edges).log_tail(np.hstack(cells) + 0.0, deficits)[
-        0
-    ]
-    return min(
-        float(np.exp(log_chance[log_evalues[:-1] <= log_evalues[-1] * (1 - LOG_EV_TIE)]).sum()), 1.0
-    )
+    joint = DeficitLaw(np.ones(edges[-1]), edges)
+    log_evalues = joint.log_tail(np.hstack(cells) + 0.0, deficits)[0]
+    is_as_small = log_evalues[:-1] <= log_evalues[-1] * (1 - LOG_EV_TIE)
+    return min(float(np.exp(log_chance[is_as_small]).sum()), 1.0)
 
 
 class _Histogram:

@@ -117,9 +117,9 @@ def filled(source: Source, table: Sheet, column: str) -> pl.Series:
     return cells
 
 
-def sexes_of(table: Sheet) -> pl.Series | None:
+def sexes_of(table: Sheet) -> list[str] | None:
     column = find_column(table, SEXES)
-    return table.text(column).fill_null("") if column else None
+    return table.text(column).fill_null("").to_list() if column else None
 
 
 def refuse_repeats(source: Source, table: Sheet, ids: pl.Series, *within: pl.Series) -> None:

@@ -54,9 +54,8 @@ def read_genalex(source: Source) -> Reading:
     ids, labels, *others = table.columns
     headings = others[: 2 * count]
     pairs = list(find_pairs(headings, set(headings)))
-    if len(headings) != 2 * count or [p.columns for p in pairs] != [
-        headings[i : i + 2] for i in range(0, len(headings), 2)
-    ]:
+    in_twos = [headings[i : i + 2] for i in range(0, len(headings), 2)]
+    if len(headings) != 2 * count or [pair.columns for pair in pairs] != in_twos:
         raise source.error(
             grid.lines[top + 2],
             f"this GenAlEx sheet announces {count:,} loci, but {shorten(others)} are not that "
@@ -77,16 +76,8 @@ def read_genalex(source: Source) -> Reading:
     refuse_repeats(source, table, table.text(ids), populations)
     columns = read_columns(table, headings)
     unread = [n for n in others[2 * count :] if not is_nameless(n) or table.frame[n].count()]
-    sexes = sexes_of(table)
-    return Reading(
-        [
-            paired_calls(p.name, columns[p.columns[0]], columns[p.columns[1]], table.lines)
-            for p in pairs
-        ],
-        populations.to_list(),
-        None if sexes is None else sexes.to_list(),
-        unread,
-    )
+    loci = [paired_calls(name, columns[a], columns[b], table.lines) for name, (a, b), _ in pairs]
+    return Reading(loci, populations.to_list(), sexes_of(table), unread)
 
 
 def _cells(grid: Sheet, row: int) -> list[str]:

@@ -57,13 +57,8 @@ def read_long(source: Source) -> Reading:
         places[person[index]], lines[person[index]] = own.reshape(-1, 2) + 1, table.lines[index]
         loci.append(Calls(name, ["", *(rows.labels[i] for i in used)], places, lines))
     known = {sample, marker, population, find_column(table, SEXES), *headings}
-    sexes = sexes_of(table)
-    return Reading(
-        loci,
-        populations.gather(firsts).to_list(),
-        None if sexes is None else sexes.gather(firsts).to_list(),
-        [name for name in table.columns if name not in known],
-    )
+    unread = [name for name in table.columns if name not in known]
+    return Reading(loci, populations.gather(firsts).to_list(), sexes_of(table.take(firsts)), unread)
 
 
 def _calls_by_row(source: Source, headings: list[str]) -> Calls:

@@ -109,13 +109,8 @@ class People:
         populations = populations_of(source, table, self.population)
         if self.ids:
             refuse_repeats(source, table, table.text(self.ids), populations)
-        sexes = sexes_of(table)
-        return Reading(
-            [loci[name] for name in table.columns if name in loci],
-            populations.to_list(),
-            None if sexes is None else sexes.to_list(),
-            unread,
-        )
+        in_order = [loci[name] for name in table.columns if name in loci]
+        return Reading(in_order, populations.to_list(), sexes_of(table), unread)
 
     def _check_rows_are_people(self, loci: dict[str, Calls]) -> None:
         table = self.table

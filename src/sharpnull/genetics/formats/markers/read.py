@@ -1,17 +1,18 @@
 """Finding the one layout that accounts for an input."""
 
-import os
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sharpnull.errors import FileError, OptionError, check_choice, shorten
+from sharpnull.genetics.formats.source import TableOptions, is_path
 from sharpnull.tables import readstat
 from sharpnull.tables.encoding import as_utf8
 from sharpnull.tables.formats import refuse_foreign
 from sharpnull.tables.frames import frame_sheet, is_frame
-from sharpnull.tables.reader import WORKBOOKS, Sheet, read_table
+from sharpnull.tables.reader import WORKBOOKS, read_table
 from sharpnull.tables.streams import opened
 
 from .columns import EXPECTED
@@ -52,52 +53,35 @@ _OTHER_FORMATS = (
 )
 
 
-class InputOptions(NamedTuple):
-    """The options of `loci` that say how to read its input."""
-
-    layout: str | None = None
-    by: str | None = None
-    single: str | None = None
-    missing: str | int | Iterable[str | int] | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    id_column: str | None = None
-
-
-def read_markers(given: Any, options: InputOptions) -> Markers:
-    """The study in a file or a frame."""
-    if options.single is not None:
-        check_choice("single", options.single, ("missing", "homozygous"))
-    if options.layout is not None:
-        check_choice("layout", options.layout, LAYOUTS)
-    source = _source(given, options)
-    name, reading = _reading(source, options.layout)
-    return study_of(source, reading, f"{LAYOUTS[name].description} ({name})", options.single)
+def read_markers(
+    given: Any,
+    tables: TableOptions,
+    by: str | None = None,
+    single: str | None = None,
+    missing: Any = None,
+) -> Markers:
+    """The study in a file or a frame. The options are those of `loci`."""
+    if single is not None:
+        check_choice("single", single, ("missing", "homozygous"))
+    if tables.layout is not None:
+        check_choice("layout", tables.layout, LAYOUTS)
+    source = _source(given, tables, by, _missing_codes(missing))
+    name, reading = _reading(source, tables.layout)
+    return study_of(source, reading, f"{LAYOUTS[name].description} ({name})", single)
 
 
-def _source(given: Any, options: InputOptions) -> Source:
-    said = (
-        options.by,
-        _missing_codes(options.missing),
-        options.layout is not None,
-        options.id_column,
-    )
+def _source(given: Any, tables: TableOptions, by: str | None, missing: frozenset[str]) -> Source:
+    said = by, missing, tables.layout is not None, tables.id_column
     if is_frame(given):
         frame = frame_sheet(given)
         return Source(frame.path, "", lambda header: frame, *said)
-    if not isinstance(given, str | os.PathLike):
+    if not is_path(given):
         raise OptionError(f"cannot read {shorten(given)}; give a path, or a polars or pandas frame")
-    path = Path(given)
-    text = _text(path, options.encoding)
-    expect = (*EXPECTED, *filter(None, (options.by, options.id_column)))
-
-    def read(header: bool) -> Sheet:
-        sheet, encoding = options.sheet, options.encoding
-        return read_table(
-            path, expect=expect, header=header, sheet=sheet, encoding=encoding, text=text
-        )
-
-    return Source(path, text.decode(errors="replace"), read, *said)
+    path, sheet, encoding = Path(given), tables.sheet, tables.encoding
+    text = _text(path, encoding)
+    expect = (*EXPECTED, *filter(None, (by, tables.id_column)))
+    read = partial(read_table, path, expect=expect, sheet=sheet, encoding=encoding, text=text)
+    return Source(path, text.decode(errors="replace"), lambda header: read(header=header), *said)
 
 
 def _text(path: Path, encoding: str | None) -> bytes:

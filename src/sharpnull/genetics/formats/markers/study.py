@@ -49,8 +49,7 @@ class Source:
         """What two readers both need is made for the first."""
         if make not in self._made:
             self._made[make] = make(self)
-        made: T = self._made[make]
-        return made
+        return self._made[make]
 
     def error(self, line: int, problem: str) -> FileError:
         return FileError(f"{self.path}, line {line}: {problem}")
