@@ -280,6 +280,12 @@ def progress(items: Iterable[T], label: str, total: float | None = None) -> Iter
                 _bar.release()
 
 
+def in_parts(count: int, size: int, label: str) -> Iterator[slice]:
+    """Slices of so many items, `size` at a time, with that bar."""
+    starts = range(0, count, size)
+    return (slice(at, at + size) for at in progress(starts, label, len(starts)))
+
+
 def _with_bar(items: Iterator[tuple[int, T]], label: str, total: float | None) -> Iterator[T]:
     """It uses only carriage returns, which notebooks understand too."""
     line, shown = "", 0.0

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -38,10 +38,12 @@ if TYPE_CHECKING:
     from sharpnull.general.sampling.samples import Chains, Sample
     from sharpnull.general.simultaneous import Contrasts
     from sharpnull.general.summaries import Question
-    from sharpnull.general.surprise import Surprise
+    from sharpnull.general.surprise import MarginalOptions, Surprise
     from sharpnull.general.tests import Fallback, TestOptions, TestOutcome
 
 _BLANKS: dict[str, Any] = {"f": np.nan, "b": False, "U": "undefined"}  # by the kind of dtype
+
+Designs: TypeAlias = Callable[[int], "Model"]  # by sample size
 
 
 class Model(Portable):
@@ -317,32 +319,26 @@ class Model(Portable):
         direct = self._steady_likelihood if reference == "prior" else None
         return DensitySurprise(self, self.log_posterior, reference or "flat", None, direct)
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
-        """The joint surprise, or that of the hypothesis's own quantity."""
-        if not marginal:
-            return self.surprise(reference)
-        from sharpnull.general.functions import marginal_reading
+    def surprise_for(self, hypothesis: Hypothesis, reference: Any) -> Surprise:
+        """That of an e-value by default: the joint one, if the model has one."""
+        return self.surprise(reference)
+
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        """That of the hypothesis's own quantity. By default: from its law, or from draws."""
         from sharpnull.general.line_surprise import MarginalLineSurprise
         from sharpnull.general.sampling.estimated import EstimatedSurprise
         from sharpnull.general.sampling.samples import equally_weighted
 
-        null = marginal_reading(hypothesis, reference)
-        if null and draws is None and (law := self.law(null.quantity)) and law.smooth:
-            return MarginalLineSurprise.of(self, law, null.quantity, reference)
+        null = options.reading
+        if null and options.draws is None and (law := self.law(null.quantity)) and law.smooth:
+            return MarginalLineSurprise.of(self, law, null.quantity, options.reference)
         self._check_single()
-        count, random = check_draws(draws), generator(rng)
+        count, random = check_draws(options.draws), generator(options.rng)
 
         def draw() -> Chains:
             return equally_weighted(self.sample(count, random))
 
-        return EstimatedSurprise(draw(), hypothesis, reference, draw)
+        return EstimatedSurprise(draw(), options.hypothesis, options.reference, draw)
 
     # The posterior
 
@@ -499,9 +495,7 @@ class Model(Portable):
         raise self.lacks("draws from its prior")
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         """A design for each sample size."""
         raise UnsupportedError(
             f"sample_size cannot lay out a {cls.__name__}; try designs with power"
@@ -531,6 +525,9 @@ class Immutable(Model):
         if name in vars(self):
             raise AttributeError(f"a {type(self).__name__} is immutable; make a new one")
         vars(self)[name] = value
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.describe()})"
 
 
 def place(index: tuple[int, ...]) -> str:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sharpnull.display import progress
+from sharpnull.display import in_parts, progress
 from sharpnull.distributions.priors import STANDARD_NORMAL, ScalarPrior
 from sharpnull.distributions.scales import scale_between
 from sharpnull.errors import ConvergenceError, OptionError, UnsupportedError
@@ -147,8 +147,8 @@ class KnownEffect(Effect):
     def log_bf01(self, prior: ScalarPrior) -> tuple[Floats, Floats]:
         before, rows = self.prior_masses(prior), np.arange(len(self._centres))
         found = np.empty((2, len(rows)))
-        for start in progress(rows[::_ROWS], "Integrating", len(rows) / _ROWS):
-            part = rows[start : start + _ROWS]
+        for at in in_parts(len(rows), _ROWS, "Integrating"):
+            part = rows[at]
             other, other_error = self._integrals(part, prior, outside(self.null))
             if self.point is None:
                 inside, error = self._integrals(part, prior, self.null)

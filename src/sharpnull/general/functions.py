@@ -7,8 +7,6 @@ import numpy as np
 
 from sharpnull.distributions.priors import describe_law
 from sharpnull.errors import DataError, OptionError, SharpnullError, shorten
-from sharpnull.hypothesis.parsed import Hypothesis
-from sharpnull.hypothesis.scalar import ScalarHypothesis
 from sharpnull.hypothesis.space import ParameterSpace
 from sharpnull.numerics import Floats
 
@@ -164,15 +162,10 @@ def is_flat(reference: Any) -> bool:
     return reference is None or (isinstance(reference, str) and reference == "flat")
 
 
-def marginal_reading(hypothesis: Hypothesis, reference: Any) -> ScalarHypothesis | None:
-    """A given reference is that of the quantity as written. A flat one knows no spelling."""
-    return hypothesis.plainest if is_flat(reference) else hypothesis.scalar
-
-
 def marginal_reference(
     reference: Any, space: ParameterSpace
 ) -> tuple[str, Callable[[Floats], Floats]]:
-    """The same for a marginal density, which cannot tell what its own prior was."""
+    """`reference_of` for a marginal density, which cannot tell what its own prior was."""
     if isinstance(reference, str) and not is_flat(reference):
         raise OptionError(
             f"reference={reference!r} cannot be worked out for a marginal density; use 'flat', or "

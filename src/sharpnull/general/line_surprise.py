@@ -110,7 +110,7 @@ class Heights:
         return [(low, high) for low, high in ends.tolist()]
 
 
-class Peak(Heights):
+class UnimodalHeights(Heights):
     """A smooth log surprise that falls without end on both sides of one peak. It needs no grid."""
 
     limits = np.full(2, -np.inf)

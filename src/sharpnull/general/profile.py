@@ -433,7 +433,7 @@ def joint_test(model: Model, options: TestOptions) -> TestOutcome:
     if not (equations := hypothesis.equations):
         raise no_test(hypothesis)
     options.only_two_sided()
-    columns = hypothesis.explicit[0].columns
+    columns = hypothesis.explicit_columns
     method = choose(options.method, _methods(model, columns), str(hypothesis))
     best = model.fit(hypothesis)
     half, tolerance, df = best.fit.deficit, _TOLERANCE, space.dim - best.dim

@@ -12,11 +12,13 @@ import numpy as np
 from sharpnull.display import Interval, Remarks
 from sharpnull.errors import ConvergenceError, OptionError, UnsupportedError, check_choice
 from sharpnull.hypothesis.parsed import Hypothesis
+from sharpnull.hypothesis.scalar import ScalarHypothesis
 from sharpnull.hypothesis.space import ParameterSpace
 from sharpnull.numerics import EPS, Bools, Floats
 from sharpnull.numerics.sampling import Seed, check_draws, generator, proportion
 from sharpnull.numerics.standardised import LEAST_EXPECTED, normal_deficit
 
+from .functions import is_flat
 from .optimise.objective import Best, Fit, Objective, raise_if_failed
 
 if TYPE_CHECKING:
@@ -31,6 +33,25 @@ _WORST_ERROR = 1e-6  # of an exact log ev: well short of its usual ten digits, b
 _ULPS = 8  # of rounding in a deficit, which is a short sum of logs
 _APART = 0.01  # of the highest of some levels, the least gap between them
 _WITHIN_REACH = (1e-200, 1e-60, 1e-12, 0.5)  # masses of tangent sets
+
+
+class MarginalOptions(NamedTuple):
+    """The arguments of a marginal `evalue`."""
+
+    hypothesis: Hypothesis
+    reference: Any = None
+    draws: int | None = None
+    rng: Seed = None
+
+    @property
+    def reading(self) -> ScalarHypothesis | None:
+        """A given reference is that of the quantity as written. A flat one knows no spelling."""
+        return self.hypothesis.plainest if is_flat(self.reference) else self.hypothesis.scalar
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the reference is flat and no draws are asked for, so a closed form may serve."""
+        return self.draws is None and is_flat(self.reference)
 
 
 class Tail(NamedTuple):

@@ -102,6 +102,11 @@ class Hypothesis:
         """The clauses, with named hypotheses written out as equations."""
         return [written_out(clause, self.space) for clause in self.clauses]
 
+    @cached_property
+    def explicit_columns(self) -> frozenset[int]:
+        """The variables of those clauses."""
+        return frozenset().union(*(clause.columns for clause in self.explicit))
+
     @property
     def equations(self) -> list[Expression]:
         """Its expressions that are 0, if it is equations and nothing else; otherwise none."""

@@ -1,7 +1,7 @@
 """One proportion, and two."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from sharpnull.general.effects import Effect
 from sharpnull.hypothesis.expression import variable
 from sharpnull.hypothesis.parsed import Hypothesis, parse_quantity
 from sharpnull.hypothesis.quantity import Quantity
-from sharpnull.model import Model
+from sharpnull.model import Designs
 from sharpnull.models.counts.cells import OF_TWO_GROUPS, CellSpace
 from sharpnull.models.counts.checks import successes_and_failures
 from sharpnull.models.counts.two_groups import IN_ORDER, TWO_GROUPS, other_group, with_complements
@@ -67,9 +67,7 @@ class Binomial(AnyPrior, CountModel):
         return with_complements(truth["p"]) if truth.keys() == {"p"} else None, "p or odds"
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         return lambda n: cls(0, n, prior)
 
     x = property(lambda self: self._counts(self.cells[:, 0]))
@@ -170,7 +168,5 @@ class TwoBinomials(CountModel):
         return found, "p1 and p2, or one of them and odds_ratio, risk_ratio or risk_difference"
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         return lambda n: cls(0, n, 0, math.ceil(n * ratio - 1e-9), prior)

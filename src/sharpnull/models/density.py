@@ -15,12 +15,10 @@ from sharpnull.general.density.surprise import DensitySurprise
 from sharpnull.general.domains import space_of
 from sharpnull.general.functions import LogFunction
 from sharpnull.general.sampling.estimated import EstimatedSurprise
-from sharpnull.general.surprise import Surprise, refuse_draws
-from sharpnull.hypothesis.parsed import Hypothesis
+from sharpnull.general.surprise import MarginalOptions, Surprise, refuse_draws
 from sharpnull.model import Immutable
 from sharpnull.models.draws.model import Draws
 from sharpnull.numerics import Floats
-from sharpnull.numerics.sampling import Seed
 
 
 class Density(Immutable):
@@ -145,15 +143,8 @@ class Density(Immutable):
             )
         return DensitySurprise(self, self.log_posterior, "prior", self.log_prior_at)
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
-        if marginal and self.draws is not None and self.space.dim > 2:
-            refuse_draws(draws, "the model's own are used")
-            return EstimatedSurprise(self.draws.chains, hypothesis, reference)
-        return super().surprise_for(hypothesis, reference, marginal, draws, rng)
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        if self.draws is None or self.space.dim <= 2:
+            return super().marginal_surprise(options)
+        refuse_draws(options.draws, "the model's own are used")
+        return EstimatedSurprise(self.draws.chains, options.hypothesis, options.reference)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sharpnull.display import listed, progress, show
+from sharpnull.display import in_parts, listed, show
 from sharpnull.distributions.priors import priors_by_name
 from sharpnull.errors import DataError, OptionError, UnsupportedError, shorten, suggest
 from sharpnull.general.bayes_factors import LogBayesFactor, improper
@@ -206,9 +206,6 @@ class Fit(Immutable):
         counts = {"censored": int(self.censored.sum()), "missing dropped": self.dropped}
         return "; ".join(parts + [f"{count:,} {what}" for what, count in counts.items() if count])
 
-    def __repr__(self) -> str:
-        return f"Fit({self.describe()})"
-
     def questions(self) -> list[Question]:
         return [*map(estimated, self.parameters)]
 
@@ -237,10 +234,8 @@ class Fit(Immutable):
         density = self.family.logpmf if self.is_discrete else self.family.logpdf
         logs, step = np.zeros(len(theta)), 1 + _CELLS // sum(len(x) for x, _ in self._parts)
         for function, (x, counts) in zip((density, self.family.logsf), self._parts, strict=True):
-            starts = range(0, len(theta) if len(x) else 0, step)
-            for at in progress(starts, "Evaluating", len(starts)):
-                given = self._arguments(theta[at : at + step])
-                logs[at : at + step] += counts @ function(x[:, None], **given)
+            for part in in_parts(len(theta), step, "Evaluating") if len(x) else ():
+                logs[part] += counts @ function(x[:, None], **self._arguments(theta[part]))
         return np.where(logs < np.inf, logs, -np.inf)
 
     def _usual_priors(self) -> Iterator[tuple[int, str]]:

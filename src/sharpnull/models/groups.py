@@ -67,7 +67,7 @@ class NormalGroups(NormalSamples):
     def test(self, options: TestOptions) -> TestOutcome:
         """Linear equations in the means get Johansen's test, which for equal means is Welch's."""
         count, hypothesis = len(self.samples), options.hypothesis
-        is_of_means = options.equations and max(hypothesis.explicit[0].columns) < count
+        is_of_means = options.equations and max(hypothesis.explicit_columns) < count
         face = plane(hypothesis) if is_of_means else None
         if not face or options.method not in (None, "welch", IMPLIED):
             if face and options.method not in (*LIKELIHOOD_METHODS, "rstar"):

@@ -24,7 +24,7 @@ from sharpnull.general.inversion import inverted
 from sharpnull.general.line_surprise import LineSurprise
 from sharpnull.general.optimise.objective import Best, Fit, Objective
 from sharpnull.general.summaries import Question, estimated, tested
-from sharpnull.general.surprise import Surprise, checked_reference
+from sharpnull.general.surprise import MarginalOptions, Surprise, checked_reference
 from sharpnull.general.tests import LIKELIHOOD_METHODS, Fallback, TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import Array, Expression, variable
 from sharpnull.hypothesis.formula import (
@@ -246,20 +246,13 @@ class Independent(ConjugateModel):
         found = self.part_of(hypothesis)
         return found[0].fallback_test(found[1]) if found else None
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
-        if not (marginal and (found := self.part_of(hypothesis))):
-            return super().surprise_for(hypothesis, reference, marginal, draws, rng)
-        own = found[0].surprise_for(found[1], reference, marginal, draws, rng)
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        if not (found := self.part_of(options.hypothesis)):
+            return super().marginal_surprise(options)
+        own = found[0].marginal_surprise(options._replace(hypothesis=found[1]))
         surprise: Any = copy(own)
         surprise.maximise = lambda joint: own.maximise(cast(Any, self.part_of(joint))[1])
-        return cast(Surprise, surprise)
+        return surprise
 
     def law(self, quantity: Quantity, before_data: bool = False) -> Law | None:
         return found[0].law(found[1]) if (found := self._part_with(quantity)) else None

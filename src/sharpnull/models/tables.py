@@ -1,6 +1,6 @@
 """Counts in categories, and in two-way tables."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from itertools import combinations, combinations_with_replacement, product
@@ -15,7 +15,7 @@ from sharpnull.general.effects import Effect
 from sharpnull.hypothesis.expression import Expression, total, variable
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.space import Parameter
-from sharpnull.model import Model
+from sharpnull.model import Designs
 from sharpnull.models.counts.cells import CellRegion, CellSpace
 from sharpnull.models.counts.checks import Counts, all_in_one, check
 from sharpnull.models.counts.kernels.margins import Conditioned, Margins, Multinomials
@@ -119,9 +119,7 @@ class Multinomial(CountModel):
         return f"counts {show(self.counts)}"
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         return lambda n: cls(all_in_one(n, np.shape(truth.get("p", 0))), prior=prior)
 
 
@@ -227,7 +225,5 @@ class Table(CountModel):
         return rows * columns
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         return lambda n: cls(all_in_one(n, np.shape(truth.get("p", 0))), prior=prior)

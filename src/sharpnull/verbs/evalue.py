@@ -11,7 +11,7 @@ import numpy as np
 from sharpnull.display import Interval, Remarks, Report, Result, listed, show, show_probability
 from sharpnull.errors import EmptyHypothesisError, SharpnullError
 from sharpnull.general.optimise.objective import Best
-from sharpnull.general.surprise import Surprise, Tail, checked_reference
+from sharpnull.general.surprise import MarginalOptions, Surprise, Tail, checked_reference
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.model import Model
 from sharpnull.numerics import Bools, Floats
@@ -212,7 +212,7 @@ class EValue(Result):
         if self.surprise.is_marginal or not self.model.shows_marginal:
             return None
         with suppress(SharpnullError):
-            surprise = self.model.surprise_for(self.parsed, None, marginal=True)
+            surprise = self.model.marginal_surprise(MarginalOptions(self.parsed))
             return measure(self.model, self.parsed, surprise)
         return None
 
@@ -352,8 +352,11 @@ def evalue(
     array([0.8989, 1.    ])
     """
     model, parsed = ask(model, hypothesis, "evalue")
-    surprise = model.surprise_for(parsed, checked_reference(reference), marginal, draws, rng)
-    return measure(model, parsed, surprise, method, None if marginal else draws, rng)
+    reference = checked_reference(reference)
+    if not marginal:
+        return measure(model, parsed, model.surprise_for(parsed, reference), method, draws, rng)
+    surprise = model.marginal_surprise(MarginalOptions(parsed, reference, draws, rng))
+    return measure(model, parsed, surprise, method, None, rng)
 
 
 # What a printed e-value says, here and in the results of other verbs

@@ -1,7 +1,7 @@
 """The verb `sample_size`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -12,7 +12,7 @@ from sharpnull.general.null_laws import CalibrationOptions
 from sharpnull.general.surprise import checked_reference
 from sharpnull.general.tests import TestOptions
 from sharpnull.hypothesis.parsed import parse_hypothesis
-from sharpnull.model import Model
+from sharpnull.model import Designs, Model
 
 from .power import checked_plan, checked_truth, describe_test, truth_text
 
@@ -92,9 +92,7 @@ class SampleSize(Result):
         )
 
 
-def designs_of(
-    kind: type[Model] | Model, truth: Any, ratio: float, prior: Any
-) -> Callable[[int], Model]:
+def designs_of(kind: type[Model] | Model, truth: Any, ratio: float, prior: Any) -> Designs:
     """The design that `sample_size` tries at each n."""
     if isinstance(kind, Model):
         kind.resized(_MANY)  # which most models refuse

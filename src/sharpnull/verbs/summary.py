@@ -24,6 +24,7 @@ from sharpnull.errors import (
 )
 from sharpnull.general.simultaneous import Simultaneous
 from sharpnull.general.summaries import Question, estimated, no_effect, tested
+from sharpnull.general.surprise import MarginalOptions
 from sharpnull.hypothesis.space import ParameterSpace
 from sharpnull.model import Model
 from sharpnull.numerics.sampling import Seed
@@ -122,7 +123,7 @@ class Row:
             return joint
 
         def work(model: Model) -> EValue:
-            surprise = model.surprise_for(joint.parsed, None, True, rng=self.rng)
+            surprise = model.marginal_surprise(MarginalOptions(joint.parsed, rng=self.rng))
             return measure(model, joint.parsed, surprise, rng=self.rng)
 
         with suppress(HypothesisError):  # it is about too many quantities to have one

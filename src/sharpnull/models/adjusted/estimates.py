@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,12 +11,11 @@ from sharpnull.display import show
 from sharpnull.distributions.pivots import Pivoted
 from sharpnull.distributions.scales import LINE
 from sharpnull.errors import UnsupportedError
-from sharpnull.general.functions import marginal_reading
 from sharpnull.general.inversion import inverted
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw
 from sharpnull.general.simultaneous import Contrasts
 from sharpnull.general.summaries import Question
-from sharpnull.general.surprise import Surprise
+from sharpnull.general.surprise import MarginalOptions, Surprise
 from sharpnull.general.tests import TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import Expression
 from sharpnull.hypothesis.parsed import Hypothesis
@@ -26,7 +25,6 @@ from sharpnull.models.estimate.groups import GroupSpace
 from sharpnull.models.estimate.model import Estimate
 from sharpnull.models.estimate.surprise import ContrastSurprise, f_test
 from sharpnull.numerics import Floats
-from sharpnull.numerics.sampling import Seed
 
 SATTERTHWAITE = "satterthwaite"
 # Sizes of the usual 5% test, between which its degrees of freedom give way to Satterthwaite's.
@@ -157,22 +155,15 @@ class Adjusted(Estimate):
         return self.replace(is_doubtful=True, _known=self._known)
 
     def submodel_for(self, hypothesis: Hypothesis) -> Self:
-        return self.submodel(frozenset().union(*(c.columns for c in hypothesis.explicit)))
+        return self.submodel(hypothesis.explicit_columns)
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
-        if marginal and (null := marginal_reading(hypothesis, reference)):
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        if null := options.reading:
             if wider := self._widened(self._gradient(null.quantity.base)):
-                return wider.surprise_for(hypothesis, reference, marginal, draws, rng)
-        elif marginal and (face := plane(hypothesis)) and (found := self._hotelling(hypothesis)):
+                return wider.marginal_surprise(options)
+        elif (face := plane(options.hypothesis)) and (found := self._hotelling(options.hypothesis)):
             return ContrastSurprise(self, face, np.sqrt(found[0]), found[2])
-        return super().surprise_for(hypothesis, reference, marginal, draws, rng)
+        return super().marginal_surprise(options)
 
     def null_law(self, row: int, seen: float, options: CalibrationOptions) -> NullLaw:
         if self.is_doubtful:

@@ -291,7 +291,7 @@ class Autoregression(GaussianModel):
 
     def _has_usual_test(self, hypothesis: Hypothesis) -> bool:
         null = hypothesis.scalar
-        return self._is_usual(_variables(hypothesis), null.quantity.base if null else None)
+        return self._is_usual(hypothesis.explicit_columns, null.quantity.base if null else None)
 
     def _too_near(self, subject: object, instead: str) -> UnsupportedError:
         return UnsupportedError(
@@ -387,7 +387,7 @@ class Autoregression(GaussianModel):
                 law.approximate = True
                 return law
             options.refuse_if_quick()
-        return simulated_law(self._for(_variables(hypothesis)), seen, options)
+        return simulated_law(self._for(hypothesis.explicit_columns), seen, options)
 
     def power(self, plan: PowerOptions) -> Powers:
         null = plan.hypothesis.reading(variable(self.at_root))
@@ -506,10 +506,6 @@ def _space(lags: int, has_trend: bool) -> ParameterSpace:
         space.aliases[f"lag{j}"] = Parameter((), np.array(later - own, object).item)
     space.usual, space.named["unit_root"] = "root", lambda: [root - 1]
     return space
-
-
-def _variables(hypothesis: Hypothesis) -> frozenset[int]:
-    return frozenset[int]().union(*(clause.columns for clause in hypothesis.explicit))
 
 
 class _Surprise(GaussianSurprise):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sharpnull.display import progress
+from sharpnull.display import in_parts, progress
 from sharpnull.errors import OptionError, UnsupportedError
 from sharpnull.general.null_laws import (
     CalibrationOptions,
@@ -89,9 +89,7 @@ def _of(model: "CountModel", tables: Ints, options: CalibrationOptions) -> Float
 
 
 def _in_batches(work: Callable[[slice], Floats], count: int, size: int, label: str) -> Floats:
-    starts = range(0, count, size)
-    parts = [work(slice(at, at + size)) for at in progress(starts, label, len(starts))]
-    return np.concatenate([np.empty(0), *parts])
+    return np.concatenate([np.empty(0), *map(work, in_parts(count, size, label))])
 
 
 def _alike(surprise: CellSurprise, tables: Ints, deficits: Floats) -> tuple[Ints, Ints]:

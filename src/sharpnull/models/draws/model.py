@@ -13,7 +13,7 @@ from sharpnull.general.bayes_factors import LogBayesFactor
 from sharpnull.general.effects import Effect
 from sharpnull.general.sampling.estimated import EstimatedSurprise
 from sharpnull.general.sampling.samples import Chains, share
-from sharpnull.general.surprise import Surprise, refuse_draws
+from sharpnull.general.surprise import MarginalOptions, Surprise, refuse_draws
 from sharpnull.hypothesis.expression import Expression
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.quantity import Quantity
@@ -167,16 +167,12 @@ class Draws(Immutable):
     def log_prior_at(self, theta: Floats) -> Floats:
         raise self.lacks("a prior")
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
+    def surprise_for(self, hypothesis: Hypothesis, reference: Any) -> Surprise:
         self.check_finite(hypothesis.columns)
         return EstimatedSurprise(self.chains, hypothesis, reference)
+
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        return self.surprise_for(options.hypothesis, options.reference)
 
     def can_vanish(self, e: Expression) -> bool:
         values = self.space.evaluate(e, self.chains.theta)

@@ -27,11 +27,11 @@ from sharpnull.errors import DataError, HypothesisError, OptionError, Unsupporte
 from sharpnull.general.bayes_factors import LogBayesFactor
 from sharpnull.general.designs import PowerOptions, Powers, true_points
 from sharpnull.general.effects import Effect, KnownEffect, effect_in, is_weighable
-from sharpnull.general.functions import is_flat, reference_of
+from sharpnull.general.functions import reference_of
 from sharpnull.general.inversion import inverted
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, Pivotal
 from sharpnull.general.summaries import Question, tested
-from sharpnull.general.surprise import Surprise
+from sharpnull.general.surprise import MarginalOptions, Surprise
 from sharpnull.general.tests import SIDES, TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import Expression, variable
 from sharpnull.hypothesis.formula import Clause
@@ -47,7 +47,6 @@ from sharpnull.models.measurements import figures, refuse, without_spread
 from sharpnull.numerics import Floats, Ints
 from sharpnull.numerics.quadrature import log_integral
 from sharpnull.numerics.roots import invert
-from sharpnull.numerics.sampling import Seed
 
 from .contrasts import ContrastLaw, ContrastRoot, Pair, link_of
 from .surprise import ContrastSurprise, EstimateSurprise, f_test, log_outside
@@ -491,21 +490,15 @@ class Estimate(ConjugateModel):
             self, law, self.scale, name, lambda t: log_reference(self.scale.from_line(t)[:, None])
         )
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
         """One parameter is its own marginal."""
-        marginal = marginal and self.space.size > 1
-        face = plane(hypothesis) if marginal and draws is None and is_flat(reference) else None
-        if face and self._rank(hypothesis) > 1:
+        if self.space.size == 1:
+            return self.surprise(options.reference)
+        hypothesis = options.hypothesis
+        if options.is_plain and (face := plane(hypothesis)) and self._rank(hypothesis) > 1:
             z = distance_at(self.fit(hypothesis).fit.deficit, self.dof, self.space.size)
             return ContrastSurprise(self, face, z, self.dof)
-        return super().surprise_for(hypothesis, reference, marginal, draws, rng)
+        return super().marginal_surprise(options)
 
     # Classical inference
 

@@ -18,9 +18,8 @@ from sharpnull.errors import DataError, OptionError, UnsupportedError
 from sharpnull.general.bayes_factors import LogBayesFactor, improper
 from sharpnull.general.designs import Growth, PowerOptions, Powers
 from sharpnull.general.effects import Effect
-from sharpnull.general.functions import is_flat
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, PriorPredictive
-from sharpnull.general.surprise import Surprise
+from sharpnull.general.surprise import MarginalOptions, Surprise
 from sharpnull.general.tests import LIKELIHOOD_METHODS, Fallback, TestOptions, TestOutcome
 from sharpnull.hypothesis.formula import All
 from sharpnull.hypothesis.parse import Written
@@ -31,7 +30,6 @@ from sharpnull.models.conjugate import ConjugateModel
 from sharpnull.numerics import EPS, Floats
 from sharpnull.numerics.beta import log_beta_cdf
 from sharpnull.numerics.frequencies import repeated
-from sharpnull.numerics.sampling import Seed
 
 from . import pivots
 from .pivots import law_of
@@ -75,9 +73,6 @@ class GaussianModel(ConjugateModel):
 
     def _with_dropped(self, text: str, unit: str) -> str:
         return f"{text}; {self.dropped:,} {unit} dropped" if self.dropped else text
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.describe()})"
 
     def conjugate_surprise(self, reference: Any) -> GaussianSurprise:
         return GaussianSurprise(self, self.samples, self.places, reference)
@@ -125,17 +120,10 @@ class GaussianModel(ConjugateModel):
             return None
         return None if self.space.size - 1 in face.solved or face.affine[0][:-1, -1].any() else face
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
-        face = self.face_of_coefficients(hypothesis) if marginal and draws is None else None
-        if not (face and len(face.solved) > 1 and is_flat(reference)):
-            return super().surprise_for(hypothesis, reference, marginal, draws, rng)
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        face = self.face_of_coefficients(options.hypothesis) if options.is_plain else None
+        if not (face and len(face.solved) > 1):
+            return super().marginal_surprise(options)
         from sharpnull.models.estimate.surprise import ContrastSurprise
 
         return ContrastSurprise(self, face, *self.posterior_distance(face))

@@ -1,7 +1,7 @@
 """One normal sample, and two."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sharpnull.display import show
 from sharpnull.errors import DataError, PerfectFitError
 from sharpnull.hypothesis.space import ABOVE_ZERO, REAL, ParameterSpace
-from sharpnull.model import Model
+from sharpnull.model import Designs, Model
 from sharpnull.models.measurements import measurements
 from sharpnull.numerics import Floats
 from sharpnull.numerics.frequencies import figures_by_group
@@ -78,9 +78,7 @@ class NormalSamples(GaussianModel):
         return self.each_value(group)
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         """They hold no values."""
         make: Any = cls
         model: Self = (

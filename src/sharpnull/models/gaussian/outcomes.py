@@ -13,11 +13,10 @@ from sharpnull.distributions.pivots import LOG_2, OfLaw, Pivoted
 from sharpnull.distributions.tails import Statistic
 from sharpnull.errors import DataError, UnsupportedError
 from sharpnull.general.effects import Effect, effect_in
-from sharpnull.general.functions import is_flat
 from sharpnull.general.line_surprise import StudentSurprise
 from sharpnull.general.optimise.objective import Best, Fit
 from sharpnull.general.summaries import Question
-from sharpnull.general.surprise import Surprise, deficit_error
+from sharpnull.general.surprise import MarginalOptions, Surprise, deficit_error
 from sharpnull.general.tests import TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import Expression, variable
 from sharpnull.hypothesis.intervals import nearest_in
@@ -28,7 +27,6 @@ from sharpnull.models.estimate.surprise import ContrastSurprise, log_outside
 from sharpnull.models.formula.matrices import Responses
 from sharpnull.models.formula.terms import other_terms, term_questions
 from sharpnull.numerics import Bools, Floats, Ints
-from sharpnull.numerics.sampling import Seed
 from sharpnull.numerics.tabulated import MANY_POINTS, tabulated
 
 from .arrays import ArraySurprise, GaussianArray
@@ -191,24 +189,17 @@ class RegressionArray(GaussianArray):
     def surprise(self, reference: Any) -> "OutcomeSurprise":
         return OutcomeSurprise(self, reference)
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
-        if marginal and draws is None and is_flat(reference):
-            null = hypothesis.plainest
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        if options.is_plain:
+            null = options.reading
             if null and isinstance(law := self.law(null.quantity), _Students):
-                return StudentSurprise.of(self, law, null.quantity, reference)
-            if (face := self.face(hypothesis)) and len(face.solved) > 1:
+                return StudentSurprise.of(self, law, null.quantity, options.reference)
+            if (face := self.face(options.hypothesis)) and len(face.solved) > 1:
                 if not self.has_prior and (z := self._distances(face)) is not None:
                     return ContrastSurprise(self, face, z, self.dof)
                 z, dof = np.hstack([one.posterior_distance(face) for one in self.each()])
                 return ContrastSurprise(self, face, z, dof)
-        return super().surprise_for(hypothesis, reference, marginal, draws, rng)
+        return super().marginal_surprise(options)
 
     def effect_of(self, hypothesis: Hypothesis) -> Effect | None:
         if not (hypothesis.scalar and self.weights(hypothesis.scalar.quantity.base) is not None):

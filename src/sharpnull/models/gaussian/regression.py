@@ -1,7 +1,7 @@
 """Linear regression."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from sharpnull.errors import UnsupportedError
 from sharpnull.hypothesis.space import ABOVE_ZERO, ParameterSpace
-from sharpnull.model import Model
+from sharpnull.model import Designs
 from sharpnull.models.adjusted.model import RegressionModel
 from sharpnull.models.adjusted.sandwich import Influence
 from sharpnull.models.formula.design import Design
@@ -218,9 +218,7 @@ class Regression(RegressionModel, GaussianModel):
         return self.with_samples([self.samples[0].resized(n)])
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         raise UnsupportedError(
             "a regression's power depends on its design, not on n alone; give sample_size a "
             "Regression with the planned predictors and any response"

@@ -21,7 +21,7 @@ from sharpnull.hypothesis.parsed import Hypothesis, parse_quantity
 from sharpnull.hypothesis.quantity import Quantity, decompose, quantity_of
 from sharpnull.hypothesis.ranges import Bound
 from sharpnull.hypothesis.space import Parameter
-from sharpnull.model import Model
+from sharpnull.model import Designs
 from sharpnull.models.counts.cells import INBREEDING, CellRegion, CellSpace, ClosedForm, Contrast
 from sharpnull.models.counts.checks import Counts, all_in_one, check
 from sharpnull.models.counts.kernels.fits import Factorisation, Segment
@@ -182,9 +182,7 @@ class Genotypes(CountModel):
         return np.concatenate([p, np.broadcast_to(males, (*p.shape[:-1], k))], axis=-1), usage
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         k = np.size(truth.get("alleles", []))
         shape = (k * (k + 1) // 2,) if k else np.shape(truth.get("p", 0))
         return lambda n: cls(all_in_one(n, shape), prior=prior)

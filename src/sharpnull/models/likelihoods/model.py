@@ -19,7 +19,7 @@ from sharpnull.errors import DataError, ImproperError, UnsupportedError, check_c
 from sharpnull.general import profile
 from sharpnull.general.bayes_factors import LogBayesFactor, refuse_null_prior
 from sharpnull.general.effects import Effect
-from sharpnull.general.functions import is_flat, marginal_reading
+from sharpnull.general.functions import is_flat
 from sharpnull.general.inversion import inverted
 from sharpnull.general.line_surprise import MarginalLineSurprise
 from sharpnull.general.optimise.objective import Best
@@ -37,7 +37,7 @@ from sharpnull.general.smooth.profile import (
     surface,
 )
 from sharpnull.general.smooth.surprise import SmoothSurprise, sample_of
-from sharpnull.general.surprise import Surprise
+from sharpnull.general.surprise import MarginalOptions, Surprise
 from sharpnull.general.tests import LIKELIHOOD_METHODS, TestOptions, TestOutcome
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.quantity import Quantity
@@ -92,9 +92,6 @@ class SmoothModel(RegressionModel):
         if spreads is not None:
             precisions[: len(spreads)] = (spreads / WEAK) ** 2
         self._embedding, self._prior = Embedding(self.space, whole), Prior(whole, precisions, scale)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.describe()})"
 
     @cached_property
     def _fits(self) -> Fits:
@@ -411,22 +408,14 @@ class SmoothModel(RegressionModel):
         extra = None if density is self._fits else lambda x: -self._prior.values(x)
         return SmoothSurprise(self, "prior", self._fits, extra, self._prior.log_constant)
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
-        null = marginal_reading(hypothesis, reference) if marginal and draws is None else None
-        if null and (law := self.law(null.quantity, null.ends, rng)):
-            surprise = MarginalLineSurprise.of(self, law, null.quantity, reference)
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        null = options.reading if options.draws is None else None
+        if null and (law := self.law(null.quantity, null.ends, options.rng)):
+            surprise = MarginalLineSurprise.of(self, law, null.quantity, options.reference)
             surprise.method = law.method
             return surprise
-        if marginal:
-            hypothesis.restated  # noqa: B018 (it refuses many quantities before any are drawn)
-        return super().surprise_for(hypothesis, reference, marginal, draws, rng)
+        options.hypothesis.restated  # noqa: B018 (it refuses many quantities before any are drawn)
+        return super().marginal_surprise(options)
 
     @cached_property
     def _laws(self) -> dict[object, LinearLaw]:

@@ -437,9 +437,6 @@ class MetaAnalysis(Immutable):
             of, spread = f"{of} {self.moderators.text}", f"residual {spread}"
         return ", ".join(filter(None, [self.counted() + of, self.assumption, spread]))
 
-    def __repr__(self) -> str:
-        return f"MetaAnalysis({self.describe()})"
-
     def quantities(self, hypothesis: Hypothesis) -> list[Quantity]:
         """Those that it names, and tau beside mu."""
         found = {quantity.name: quantity for quantity in super().quantities(hypothesis)}

@@ -22,17 +22,16 @@ from sharpnull.errors import ConvergenceError, DataError, OptionError, Unsupport
 from sharpnull.general.bayes_factors import LogBayesFactor, improper
 from sharpnull.general.designs import Growth, PowerOptions, Powers, check_one_truth, no_exact_power
 from sharpnull.general.effects import Effect, KnownEffect, effect_in, is_weighable
-from sharpnull.general.functions import is_flat
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, Pivotal
 from sharpnull.general.simulate import simulated_law, simulated_power
 from sharpnull.general.summaries import Question, estimated, named, tested
-from sharpnull.general.surprise import Surprise
+from sharpnull.general.surprise import MarginalOptions, Surprise
 from sharpnull.general.tests import LIKELIHOOD_METHODS, Fallback, TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import Expression
 from sharpnull.hypothesis.intervals import Intervals, has_two_sides
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.quantity import Quantity, scales_in
-from sharpnull.model import Model
+from sharpnull.model import Designs
 from sharpnull.models.conjugate import ConjugateModel
 from sharpnull.models.gaussian.effects import about_one_value, gap_name, standardised
 from sharpnull.models.gaussian.error_rates import tail_of_coefficients, tail_of_sigma
@@ -79,26 +78,16 @@ class NormalRowsModel(ConjugateModel):
     def prior(self) -> str:
         return f"det(covariance)^-{(self.space.width + 1) / 2:g}"
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.describe()})"
-
     def conjugate_surprise(self, reference: Any) -> NormalSurprise:
         return self._surprise.of(self, self.scatter, reference)
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
-        if marginal and self.space.width > 2 and any(c.names for c in hypothesis.clauses):
-            hypothesis.restated  # noqa: B018 (which refuses a name before anything is drawn)
-        null = hypothesis.plainest if marginal and draws is None and is_flat(reference) else None
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
+        if self.space.width > 2 and any(c.names for c in options.hypothesis.clauses):
+            options.hypothesis.restated  # noqa: B018 (which refuses a name before any draws)
+        null = options.reading if options.is_plain else None
         if null and isinstance(law := self.law(null.quantity), FisherZ) and law.has_one_peak:
-            return CorrelationSurprise.of(self, law, null.quantity, reference)
-        return super().surprise_for(hypothesis, reference, marginal, draws, rng)
+            return CorrelationSurprise.of(self, law, null.quantity, options.reference)
+        return super().marginal_surprise(options)
 
     def log_likelihood_at(self, theta: Floats) -> Floats:
         return -WishartKernel(self.space, self.scatter, self.n).deficit(theta)
@@ -128,8 +117,8 @@ class NormalRowsModel(ConjugateModel):
     def mass(
         self, hypothesis: Hypothesis, draws: int, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
-        variables = frozenset[int]().union(*(clause.columns for clause in hypothesis.explicit))
-        return ConjugateModel.mass(self.replace(_drawn=variables), hypothesis, draws, rng)
+        part = self.replace(_drawn=hypothesis.explicit_columns)
+        return ConjugateModel.mass(part, hypothesis, draws, rng)
 
     def sampled_marginal(self, quantity: Quantity, draws: int | None, rng: Seed) -> Marginal:
         part = self.replace(_drawn=quantity.expression.columns)
@@ -526,9 +515,7 @@ class Correlation(NormalRowsModel):
         return [tested("rho", self.space, 0), *map(estimated, self.parameters[:-1])]
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         if prior is not None:
             raise OptionError(
                 f"the prior is {shorten(prior)}, but a Correlation takes none; drop it"

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from sharpnull.errors import OptionError, UnsupportedError, shorten
-from sharpnull.general.line_surprise import MarginalLineSurprise, Peak
+from sharpnull.general.line_surprise import MarginalLineSurprise, UnimodalHeights
 from sharpnull.general.optimise.objective import Best, Fit, Objective, stacked
 from sharpnull.general.surprise import REFERENCES, Surprise, unscaled
 from sharpnull.hypothesis.expression import Array, Expression, variable
@@ -413,5 +413,5 @@ class CorrelationSurprise(MarginalLineSurprise):
 
     def __init__(self, model: ConjugateModel, law: FisherZ, name: str, _: object) -> None:
         self.model, self.law, self.name = model, law, name
-        peak = Peak(law.log_height, law.centre, 1 / math.sqrt(law.power))
+        peak = UnimodalHeights(law.log_height, law.centre, 1 / math.sqrt(law.power))
         self.rows, self.tops = [peak], peak.heights

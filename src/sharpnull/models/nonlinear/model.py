@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sharpnull.display import listed
+from sharpnull.display import in_parts, listed
 from sharpnull.distributions.conjugate import LogBeta
 from sharpnull.distributions.location import LocationPivot, LocationScale
 from sharpnull.distributions.pivots import OfLaw, Pivoted, ScorePivot, choose
@@ -43,7 +43,7 @@ from sharpnull.numerics import Floats
 from sharpnull.numerics.sampling import generator
 
 from .curve import curve_of, names_of, sides_of
-from .squares import Separable, Solution, Squares, in_parts
+from .squares import CELLS, Separable, Solution, Squares
 
 if TYPE_CHECKING:
     from sharpnull.general.density.posterior import LogPosterior
@@ -238,9 +238,6 @@ class Nonlinear(Immutable):
     def describe(self) -> str:
         return self._described
 
-    def __repr__(self) -> str:
-        return f"Nonlinear({self.describe()})"
-
     def caveats(self, columns: frozenset[int]) -> list[str]:
         """Of a posterior that has been searched, as a classical answer does not need that."""
         if "log_posterior" not in vars(self):
@@ -338,7 +335,7 @@ class Nonlinear(Immutable):
     def _logs(self, theta: Floats, has_volume: bool) -> Floats:
         """Rows of the log likelihood, and if asked of the log of Jeffreys' factor."""
         logs, squares = np.zeros((2, len(theta))), self.squares
-        for part in in_parts(len(theta), self.n * self.space.size):
+        for part in in_parts(len(theta), 1 + CELLS // (self.n * self.space.size), "Evaluating"):
             points, sigma = theta[part, :-1], theta[part, -1]
             if has_volume:
                 values, slopes = self.curve.jets(points, squares.x)

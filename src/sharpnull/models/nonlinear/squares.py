@@ -4,12 +4,12 @@ A point is on the whole line in each parameter, so that a step cannot leave a ra
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sharpnull.display import progress
+from sharpnull.display import in_parts
 from sharpnull.distributions.scales import LINE, Scale
 from sharpnull.hypothesis.space import ParameterSpace
 from sharpnull.numerics import EPS, Bools, Floats
@@ -28,14 +28,7 @@ _SETTLED = 1e-5  # of the residuals, the share that a further step may still exp
 _NUDGE = 1e-3  # of the residuals, the share by which a step to each side of a kink moves them
 _LIMIT_STEPS = 30
 _FAR = 1e150
-_CELLS = 2**17  # of all the points that are taken at a time, so that they stay in the cache
-
-
-def in_parts(points: int, cells: int) -> Iterator[slice]:
-    """A few of the points at a time, each of which takes so many cells."""
-    step = 1 + _CELLS // cells
-    for at in progress(range(0, points, step), "Evaluating", points / step):
-        yield slice(at, at + step)
+CELLS = 2**17  # of all the points that are taken at a time, so that they stay in the cache
 
 
 class Solution(NamedTuple):
@@ -252,7 +245,7 @@ class Separable:
         theta[:, self._linear] = 0
         size = len(self._linear)
         found = np.empty((len(flat), size, size + 1))
-        for part in in_parts(len(flat), len(squares.y)):
+        for part in in_parts(len(flat), 1 + CELLS // len(squares.y), "Evaluating"):
             values, slopes = squares.curve.jets(theta[part, :-1], squares.x)
             columns = np.hstack([slopes[:, self._linear], (squares.y - values)[:, None]])
             found[part] = np.asarray(np.linalg.qr(columns.mT, mode="r"))[:, :size]

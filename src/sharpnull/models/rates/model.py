@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ from sharpnull.hypothesis.polyhedron import plane
 from sharpnull.hypothesis.quantity import Quantity, scales_in
 from sharpnull.hypothesis.scalar import ScalarHypothesis
 from sharpnull.hypothesis.space import ABOVE_ZERO, ParameterSpace
-from sharpnull.model import Model, first, place
+from sharpnull.model import Designs, first, place
 from sharpnull.models.conjugate import ConjugateModel
 from sharpnull.models.counts.checks import Counts, check
 from sharpnull.models.gamma_priors import Gammas, describe_gammas, gamma_parameters
@@ -277,9 +277,7 @@ class Poisson(AnyPrior, RateModel):
         return super().coverage(options)
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         return lambda n: cls(1, n, prior)
 
     count = property(lambda self: self._count(0))
@@ -316,9 +314,7 @@ class TwoPoissons(RateModel):
         self._record(_TWO, prior, x1=x1, t1=t1, x2=x2, t2=t2)
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         """n is the first exposure."""
         return lambda n: cls(1, n, 1, ratio * n, prior)
 

@@ -29,7 +29,7 @@ from sharpnull.general.null_laws import (
     line_law,
 )
 from sharpnull.general.simulate import rejection_rate
-from sharpnull.general.surprise import Surprise
+from sharpnull.general.surprise import MarginalOptions, Surprise
 from sharpnull.general.tests import LIKELIHOOD_METHODS, SIDES, TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import variable
 from sharpnull.hypothesis.formula import Constraint, Formula, Named, all_of, rewritten
@@ -44,7 +44,7 @@ from sharpnull.models.counts.model import CountModel
 from sharpnull.models.counts.power import true_cells
 from sharpnull.models.counts.tests import at_equality
 from sharpnull.numerics import Floats, Ints
-from sharpnull.numerics.sampling import Seed, check_draws, generator
+from sharpnull.numerics.sampling import check_draws, generator
 
 from .conditional import ConditionalLikelihood, FirstCells, log_odds_ratio
 
@@ -122,16 +122,9 @@ class CommonOddsRatio(Immutable):
             self, law, str(reference), lambda row, t: self._rows[row].log_likelihood(t)
         )
 
-    def surprise_for(
-        self,
-        hypothesis: Hypothesis,
-        reference: Any,
-        marginal: bool = False,
-        draws: int | None = None,
-        rng: Seed = None,
-    ) -> Surprise:
+    def marginal_surprise(self, options: MarginalOptions) -> Surprise:
         """One parameter is its own marginal."""
-        return self.surprise(reference)
+        return self.surprise(options.reference)
 
     @cached_property
     def likelihood(self) -> Surprise:

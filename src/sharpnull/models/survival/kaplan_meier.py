@@ -146,9 +146,6 @@ class KaplanMeier(Immutable):
     def describe(self) -> str:
         return self._described
 
-    def __repr__(self) -> str:
-        return f"KaplanMeier({self.describe()})"
-
     @property
     def layout(self) -> str:
         """Which group is set against which, in words."""

@@ -1,7 +1,7 @@
 """Regression of censored times: Cox's model, and three that are linear in log time."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cached_property, lru_cache
@@ -19,7 +19,7 @@ from sharpnull.errors import (
 )
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.space import ParameterSpace
-from sharpnull.model import Model
+from sharpnull.model import Designs, Model
 from sharpnull.models.gaussian.least_squares import named
 from sharpnull.models.likelihoods.accelerated import (
     AcceleratedLoss,
@@ -281,9 +281,7 @@ class Survival(SmoothModel):
         return super().replicates(theta, rng)
 
     @classmethod
-    def designs(
-        cls, truth: Mapping[str, Floats], ratio: float, prior: Any
-    ) -> Callable[[int], Model]:
+    def designs(cls, truth: Mapping[str, Floats], ratio: float, prior: Any) -> Designs:
         """Their size is the number of events in two groups, whose parameter is `hazard_ratio`."""
         if prior is not None:
             raise OptionError("the events needed for a hazard ratio take no prior; drop it")
