@@ -76,7 +76,7 @@ class Model(Portable):
         You may give this: a model of new data, drawn at those parameters.
     describe()
         The data, in words.
-    surprise(reference)
+    surprise(reference), marginal_surprise(options)
         The two steps of an e-value.
     law(...), mass(...), sample(...), predict(...), log_bayes_factor(...), effect_of(...)
         The answers to the Bayesian verbs.

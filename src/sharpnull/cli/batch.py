@@ -22,7 +22,7 @@ from sharpnull.tables.grid import unused_name
 from sharpnull.tables.output import check_outputs
 from sharpnull.tables.reader import Sheet, read_table
 from sharpnull.tables.writer import check_format, write_table
-from sharpnull.verbs.arrays import strict
+from sharpnull.verbs.asking import strict
 from sharpnull.verbs.confidence import confidence
 from sharpnull.verbs.curve import Curve
 from sharpnull.verbs.evalue import evalue

@@ -54,6 +54,11 @@ def improper(prior: str) -> ImproperError:
     )
 
 
+def predicts_nothing(prior: str, remedy: str = "") -> OptionError:
+    fault = f"the prior ({prior}) is improper, so it predicts nothing"
+    return OptionError(f"{fault}; {remedy}" if remedy else fault)
+
+
 def no_natural_prior(hypothesis: Hypothesis, served: str) -> UnsupportedError:
     why = "has no natural prior" if hypothesis.is_sharp else "has no exact prior probability"
     return UnsupportedError(f"{hypothesis} {why}; Bayes factors here are for {served}", "evalue")

@@ -39,8 +39,8 @@ class PowerOptions(NamedTuple):
     def alpha(self) -> float:
         return self.calibration.alpha
 
-    def test_options(self, draws: int | None = None, rng: Seed = None) -> TestOptions:
-        return TestOptions(self.hypothesis, self.test, SIDES[self.alternative], draws, rng)
+    def test_options(self, rng: Seed = None) -> TestOptions:
+        return TestOptions(self.hypothesis, self.test, SIDES[self.alternative], rng=rng)
 
 
 class Powers(NamedTuple):

@@ -167,10 +167,7 @@ class Inverted(Pivot):
             return {}
         (ratio,) = self.quantity.base.terms
         assert isinstance(ratio, Call)
-        above, below = (
-            np.array([float(e.terms.get(column, 0)) for column in self._bulks])
-            for e in ratio.arguments
-        )
+        above, below = (e.weights(self._bulks) for e in ratio.arguments)
         spreads = np.ptp(list(self._bulks.values()), axis=1)
         values, changes = above / below, {}
         for t in np.unique(values[below != 0]).tolist():
@@ -266,7 +263,7 @@ class Inverted(Pivot):
                 with suppress(HypothesisError):
                     if (null := self._that(end, -way)).wedge:
                         parts.append(_wedge_p(self.model, self._asked, null)[1])
-        return np.asarray(np.max(parts, axis=0))
+        return np.max(parts, axis=0)
 
     def statistic(self, data: Floats, t: Floats) -> Statistic | None:
         return Statistic("z", -normal_scores(self.log_tail(data, t, 1)))

@@ -15,7 +15,6 @@ from sharpnull.distributions.laws import Law
 from sharpnull.distributions.location import LocationScale, distance_at, fall_at, log_beyond
 from sharpnull.distributions.scales import Scale, scale_of
 from sharpnull.distributions.univariate import QuadratureLaw
-from sharpnull.errors import OptionError
 from sharpnull.hypothesis.intervals import Intervals, nearest_in, outside
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.quantity import Quantity, apply, quantity_of
@@ -212,7 +211,7 @@ class LineSurprise(ExactSurprise):
         self, row: int, theta: Floats, draws: int, rng: np.random.Generator
     ) -> Floats:
         if not isinstance(self.law, QuadratureLaw) or self.is_marginal:
-            raise OptionError("this e-value has no Monte Carlo check; drop the method")
+            return super().draw_log_ratios(row, theta, draws, rng)
         coordinates = self.space.coordinates
         with np.errstate(all="ignore"):
             t = coordinates.to_flat(theta[None])[0, 0] / coordinates.line_units[0]

@@ -33,7 +33,6 @@ from sharpnull.numerics.quadrature import Interpolant
 from sharpnull.numerics.roots import invert_score
 from sharpnull.numerics.special import log_gamma_tail
 
-from .identification import lost_variable, unidentified
 from .optimise.constraints import shortest_step
 from .optimise.objective import Fit
 from .optimise.peaks import covariance_root, rounding_error
@@ -64,6 +63,10 @@ _STEEPEST = 5  # a slope of r* against r, or of r against r*, that shows that it
 _RSTAR_TOLERANCE = 1e-4  # the least that is claimed: the square of Skovgaard's step
 
 _CHI_BAR = "chi-bar2"  # half chi-square on its degrees of freedom, and half on one less
+
+# Changes in the log likelihood that show an effect, and none. They are set far apart by hand.
+_FELT, _UNFELT = 1e-4, 1e-8
+_SUM_ROUNDING = 1e-13  # relative, of a sum of many terms
 
 
 def whole_space(space: ParameterSpace) -> Hypothesis:
@@ -218,13 +221,40 @@ class _Fits:
         return _loss_of_meaning(self.model, self.mode, theta, self.quantity.base.columns)
 
 
+@np.errstate(all="ignore")
+def _lost_variable(model: Model, mode: Floats, theta: Floats, tested: frozenset[int]) -> str | None:
+    """An untested variable that moves the likelihood at its mode, but not at another point."""
+    space = model.space
+    free = space.coordinates.free(space.coordinates.inside(mode))
+    steps = np.diag(np.where(space.bounded, 1, np.maximum(1, np.abs(free[0]))) / np.e)
+    moved = space.coordinates.point(free + np.vstack([steps, -steps]))
+    is_moved = np.tile(moved[: space.size] != moved[space.size :], (2, 1))
+    at_mode, at_null = (
+        model.log_likelihood_at(np.vstack([point, np.where(is_moved, moved, point)]))
+        for point in (mode, theta)
+    )
+    felt, left = (
+        np.abs(logs[1:] - logs[0]).reshape(2, -1).max(axis=0) for logs in (at_mode, at_null)
+    )
+    is_lost = (felt > _FELT) & (left < _UNFELT + _SUM_ROUNDING * abs(at_null[0]))
+    is_lost &= ~is_moved[: space.size, sorted(c for c in tested if c < space.size)].any(axis=1)
+    return space.label(int(is_lost.argmax())) if is_lost.any() else None
+
+
 def _loss_of_meaning(
     model: Model, mode: Floats, theta: Floats, tested: frozenset[int]
 ) -> UnsupportedError | None:
-    """The error to raise if a variable means nothing at this point."""
-    space = model.space
-    name = model.is_declared and lost_variable(model.log_likelihood_at, space, mode, theta, tested)
-    return unidentified(name, space.describe(theta[0])) if name else None
+    """The error to raise if a variable means nothing here, as the place of a bump of no height.
+
+    The likelihood ratio is then the largest of many, and its law is no chi-square.
+    """
+    if not (name := model.is_declared and _lost_variable(model, mode, theta, tested)):
+        return None
+    return UnsupportedError(
+        f"{name} has no effect on the likelihood at {model.space.describe(theta[0])}, so no "
+        "chi-square law holds for the likelihood ratio there",
+        "calibrate, which simulates the law if the model has simulate, or bayes_factor",
+    )
 
 
 class SearchedProfile(Profile):
@@ -239,7 +269,7 @@ class SearchedProfile(Profile):
         from scipy.special import log_ndtr
 
         root = math.sqrt(2 * max(self.fits.at_pole, 0))
-        return np.asarray(super().log_tail(data, t, side).clip(log_ndtr(-root), log_ndtr(root)))
+        return super().log_tail(data, t, side).clip(log_ndtr(-root), log_ndtr(root))
 
     def log_two_sided(self, data: Floats, t: Floats) -> Floats:
         """The data can miss a variable's bound on one side only."""
@@ -332,7 +362,7 @@ class _ModifiedProfile(SearchedProfile):
 
 def _through(x: Floats, nodes: Floats, values: Floats) -> Floats:
     at = np.searchsorted(nodes, x).clip(1, len(nodes) - 1) - 1
-    return np.asarray(values[at] + (x - nodes[at]) * (np.diff(values) / np.diff(nodes))[at])
+    return values[at] + (x - nodes[at]) * (np.diff(values) / np.diff(nodes))[at]
 
 
 def _methods(model: Model, columns: frozenset[int]) -> tuple[str, ...]:

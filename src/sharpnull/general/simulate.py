@@ -207,7 +207,7 @@ def simulated_power(model: Model, plan: PowerOptions) -> Powers:
             fits = [nearest_edge(surprise.maximise, plan.hypothesis) for surprise in surprises]
             found = np.vstack([best.fit.theta for best in fits])
         ranks = np.argsort(np.argsort(found, axis=0), axis=0)
-        return np.asarray(found[np.abs(ranks - (len(found) - 1) / 2).sum(axis=1).argmin()])
+        return found[np.abs(ranks - (len(found) - 1) / 2).sum(axis=1).argmin()]
 
     def log_p(other: Any) -> Floats:
         return other.expand(other.test(plan.test_options(rng=rng)).log_p)

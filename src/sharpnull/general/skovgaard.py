@@ -91,7 +91,7 @@ class Skovgaard:
             """Minus the Hessian of the log likelihood, less a combination of other functions."""
 
             def f(rows: Floats) -> Floats:
-                return np.asarray(own(rows) - pull @ of(rows))
+                return own(rows) - pull @ of(rows)
 
             return curvature(f, x, f(x[None])[0], np.eye(self.dim), _STEP)
 

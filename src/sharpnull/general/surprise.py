@@ -188,7 +188,7 @@ def checked_reference(reference: Any) -> Any:
 def deficit_error(fit: Fit, sharpness: Floats | float) -> Floats:
     """With that from rounding θ*, which lies `sharpness` standard deviations from the origin."""
     size = np.where(np.isfinite(fit.deficit), np.abs(fit.deficit), 0)
-    return np.asarray(fit.error + _ULPS * EPS * (size + np.sqrt(2 * size) * sharpness))
+    return fit.error + _ULPS * EPS * (size + np.sqrt(2 * size) * sharpness)
 
 
 class ExactSurprise(Surprise):
@@ -202,15 +202,15 @@ class ExactSurprise(Surprise):
     def log_tail(self, deficits: Floats) -> tuple[Floats, Floats]:
         """The log chance of a deficit at least so large, and a bound on the error of that log."""
 
-    @abstractmethod
     def level_error(self, best: Best) -> Floats:
         """A bound on the error of each deficit, with that from rounding θ*."""
+        return deficit_error(best.fit, 1.0)
 
-    @abstractmethod
     def draw_log_ratios(
         self, row: int, theta: Floats, draws: int, rng: np.random.Generator
     ) -> Floats:
         """log s(θ) - log s(theta) for posterior draws θ of one row."""
+        raise OptionError("this e-value has no Monte Carlo check; drop the method")
 
     def is_bounded(self, row: int) -> bool:
         """Whether the surprise has a maximum, so that no deficit is negative."""
@@ -274,8 +274,7 @@ class ExactSurprise(Surprise):
         moved = self.log_tail(best.fit.deficit + self.level_error(best))[0]
         finite = np.isfinite(tail.log_ev) & np.isfinite(moved)
         shift = np.subtract(tail.log_ev, moved, where=finite, out=np.zeros(len(moved)))
-        error: Floats = tail.log_error + np.abs(shift) + np.where(tail.log_ev == 0, 0, EPS)
-        return error
+        return tail.log_error + np.abs(shift) + np.where(tail.log_ev == 0, 0, EPS)
 
     def normal_deficits(self, deficits: Floats) -> Floats:
         """Their ratio to the deficit is smooth, so it is carried on from levels within reach."""
@@ -292,7 +291,7 @@ class ExactSurprise(Surprise):
                 return np.full(len(deficits), np.nan)
             ratios.append(np.where((normal > 0) & (normal < np.inf), normal / node, np.nan))
             weights.append(np.prod([(deficits - x) / (node - x) for x in nodes if x != node], 0))
-        return np.asarray(deficits * np.sum(np.multiply(ratios, weights), axis=0))
+        return deficits * np.sum(np.multiply(ratios, weights), axis=0)
 
     def _sample(self, fit: Fit, draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         log_ev, error = np.zeros((2, len(fit.deficit)))

@@ -65,7 +65,7 @@ def _test(
         return _two_alleles(np.ascontiguousarray(tables), midp, side)
     from sharpnull.models.genotypes.model import Genotypes
     from sharpnull.models.genotypes.tests import equilibrium_log_p
-    from sharpnull.verbs.arrays import strict
+    from sharpnull.verbs.asking import strict
     from sharpnull.verbs.evalue import evalue
 
     females, males = np.hsplit(tables, [alleles * (alleles + 1) // 2])

@@ -115,7 +115,7 @@ def _statistics(found: Floats, counts: Ints, side: int) -> dict[str, Floats]:
     error = np.maximum(error * np.exp(log_ev), math.ulp(0.0))
     if (certain := found[:, kernel.OUTCOME] == kernel.CERTAIN).any():
         from sharpnull.models.genotypes.model import Genotypes
-        from sharpnull.verbs.arrays import strict
+        from sharpnull.verbs.asking import strict
         from sharpnull.verbs.evalue import evalue
 
         exact = strict(evalue)(Genotypes(counts[certain]), "equilibrium")

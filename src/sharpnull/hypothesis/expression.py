@@ -70,6 +70,10 @@ class Expression:
     def is_linear(self) -> bool:
         return all(isinstance(atom, int) for atom in self.terms)
 
+    def weights(self, columns: Iterable[int]) -> Array:
+        """Those of some variables in its linear part."""
+        return np.array([float(self.terms.get(column, 0)) for column in columns])
+
     def __add__(self, other: Expression | Fraction | int) -> Expression:
         return total([self, _lift(other)])
 

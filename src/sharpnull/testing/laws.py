@@ -21,8 +21,7 @@ from sharpnull.models.estimate.model import Estimate
 from sharpnull.models.independent import Independent
 from sharpnull.verbs.combine import combine
 from sharpnull.verbs.compare import compare
-from sharpnull.verbs.summary import summary
-from sharpnull.verbs.summary_report import ratio_of
+from sharpnull.verbs.summary import ratio_of, summary
 
 from .answers import MOST_ERRORS, TOLERANCE, Answers, Number, agree, at_most, require, total
 

@@ -14,8 +14,7 @@ from sharpnull.general.effects import Effect, Sensitivity
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.model import Model
 
-from .arrays import TooManyError, marks_rows
-from .asking import ask
+from .asking import TooManyError, ask, marks_rows
 
 _MOST_QUICK = 100  # data sets, whose integrals take up to a few seconds
 

@@ -21,8 +21,7 @@ from sharpnull.model import Model
 from sharpnull.numerics import Floats
 from sharpnull.numerics.sampling import Seed
 
-from .arrays import marks_rows
-from .asking import ask
+from .asking import ask, marks_rows
 from .evalue import EValue, measure, setting_rows
 
 

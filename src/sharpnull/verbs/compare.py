@@ -26,8 +26,7 @@ from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.model import Model
 from sharpnull.numerics.sampling import Seed
 
-from .arrays import by_row
-from .asking import ask
+from .asking import ask, by_row
 from .bayes_factor import BayesFactor, bayes_factor_of
 from .calibrate import Calibration, calibrated
 from .confidence import Confidence

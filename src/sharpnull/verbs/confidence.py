@@ -16,8 +16,7 @@ from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.model import Model
 from sharpnull.numerics import Floats
 
-from .arrays import marks_rows
-from .asking import ask_about
+from .asking import ask_about, marks_rows
 from .curve import Curve, interval_text
 
 

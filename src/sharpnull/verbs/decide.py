@@ -16,8 +16,7 @@ from sharpnull.general.surprise import checked_reference
 from sharpnull.model import Model
 from sharpnull.numerics.sampling import SURE, Seed
 
-from .arrays import marks_rows
-from .asking import ask
+from .asking import ask, marks_rows
 from .evalue import EValue, measure, setting_rows
 
 

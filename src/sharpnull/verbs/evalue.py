@@ -19,8 +19,7 @@ from sharpnull.numerics.sampling import DEFAULT_DRAWS, Seed, generator
 from sharpnull.numerics.special import log_gamma_tail
 from sharpnull.numerics.standardised import is_blurred, standardise
 
-from .arrays import marks_rows
-from .asking import ask
+from .asking import ask, marks_rows
 
 READING = "A small e-value is evidence against the hypothesis. A large one is not proof of it."
 LESSON = (

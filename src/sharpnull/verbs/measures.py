@@ -16,8 +16,7 @@ from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.model import Model
 from sharpnull.numerics.sampling import Seed, check_draws, fixed_seed, generator
 
-from .arrays import marks_rows
-from .asking import ask
+from .asking import ask, marks_rows
 
 
 class Measure(Result):

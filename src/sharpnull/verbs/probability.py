@@ -8,8 +8,7 @@ from sharpnull.model import Model
 from sharpnull.numerics import Floats
 from sharpnull.numerics.sampling import Seed, check_draws, generator
 
-from .arrays import marks_rows
-from .asking import ask
+from .asking import ask, marks_rows
 
 
 class Probability(Result):

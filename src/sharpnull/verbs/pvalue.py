@@ -13,8 +13,7 @@ from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.model import Model
 from sharpnull.numerics.sampling import Seed
 
-from .arrays import marks_rows
-from .asking import ask
+from .asking import ask, marks_rows
 
 STATISTIC_FIELDS = ("statistic_name", "statistic", "df", "df_denominator")
 

@@ -16,7 +16,7 @@ from sharpnull.models.genotypes.model import Genotypes
 from sharpnull.numerics import Bools, Floats, Ints
 from sharpnull.numerics.jit import compiling
 from sharpnull.numerics.multiplicity import holm
-from sharpnull.verbs.arrays import strict
+from sharpnull.verbs.asking import strict
 from sharpnull.verbs.calibrate import calibrate
 from sharpnull.verbs.evalue import evalue
 

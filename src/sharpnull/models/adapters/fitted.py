@@ -7,13 +7,22 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sharpnull.errors import ConvergenceError, DataError, OptionError, UnsupportedError
+from sharpnull.display import listed
+from sharpnull.errors import (
+    ConvergenceError,
+    DataError,
+    ImproperError,
+    OptionError,
+    UnsupportedError,
+)
 from sharpnull.general.bayes_factors import LogBayesFactor
 from sharpnull.general.density.draws_check import are_balanced, matches_record
+from sharpnull.general.density.posterior import LogPosterior
 from sharpnull.general.density.surprise import DensitySurprise
 from sharpnull.general.designs import PowerOptions, Powers
 from sharpnull.general.effects import Effect
 from sharpnull.general.functions import LogFunction, is_flat
+from sharpnull.general.optimise.peaks import ascend, curvature
 from sharpnull.general.summaries import Question, no_effect
 from sharpnull.general.surprise import Surprise
 from sharpnull.hypothesis.labels import Axes
@@ -25,10 +34,17 @@ from sharpnull.models.draws.model import Draws
 from sharpnull.numerics import Floats
 
 from .charts import Chart, Shape
-from .ridges import enters, ridge
 
 STORED_DIFFERS = "the log density that the sampler stored is not the model's"
 Function = Callable[..., Any]  # of the variables by keyword, with many points along a first axis
+
+# For a ridge of the likelihood. Lengths are in standard deviations of the posterior.
+_FLAT = 1e-4  # the likelihood's share of the precision, under a prior 100 times as narrow as it
+_STEP = 2e-3  # of differences, whose error must be well below that
+_ZOOM = 100  # of an ascent, so that it stops this much nearer the top, where a ridge is level
+_STRIDE, _MOST_STEPS = 3, 300  # of that ascent
+_AT_BOUND = 5  # a move in the log of a bounded variable that shows its maximum to be an end
+_ROUNDING = 1e-10  # relative, of a log likelihood
 
 
 class Terms(NamedTuple):
@@ -233,12 +249,12 @@ class Fitted(Density):
     def effect_of(self, hypothesis: Hypothesis) -> Effect | None:
         """None for a hyperparameter, as `effect=` holds it fixed in the priors of the others."""
         effect, columns = super().effect_of(hypothesis), hypothesis.columns
-        is_felt = effect and enters(self.log_likelihood_at, self.log_posterior, columns)
+        is_felt = effect and _enters(self.log_likelihood_at, self.log_posterior, columns)
         return effect if is_felt else None
 
     @cached_property
     def _ridge(self) -> str:
-        return ridge(self.log_likelihood_at, self.log_posterior)
+        return _ridge_of(self.log_likelihood_at, self.log_posterior)
 
     @cached_property
     def likelihood(self) -> Surprise:
@@ -302,3 +318,49 @@ def unsupported(name: str, kind: str) -> DataError:
         f"the variable {name} is {kind}, and a joint e-value needs continuous variables with "
         f"fixed ranges; {remedy} Draws(fit) for the marginal e-value of another quantity"
     )
+
+
+# Whether a likelihood fixes its variables without the prior, as a hierarchical one does not
+
+
+@np.errstate(all="ignore")
+def _ridge_of(log_likelihood: Callable[[Floats], Floats], posterior: LogPosterior) -> str:
+    """The variables along which it is level at the maximum that is nearest the posterior."""
+    space, columns = posterior.space, posterior.space.coordinates.flat_columns
+    try:
+        start, _, root = posterior.peaks[0]
+    except ImproperError:  # which leaves the likelihood to the general route
+        return ""
+
+    def f(x: Floats) -> Floats:
+        logs = log_likelihood(posterior.points(x))
+        return np.where(logs < np.inf, logs, -np.inf)
+
+    def room(x: Floats) -> Floats:
+        return np.full(len(x), _STRIDE * _ZOOM)
+
+    top, _ = ascend(lambda x: f(x) * _ZOOM**2, start[None], root / _ZOOM, _MOST_STEPS, room)
+    inner = ~(space.bounded[columns] & (np.abs(top[0] - start) > _AT_BOUND))
+    if not inner.any():
+        return ""
+    basis = np.zeros((space.dim, inner.sum()))
+    basis[inner] = np.linalg.qr(root[inner].T).R.T
+    unit = np.eye(inner.sum())
+    bends = curvature(lambda u: f(top + u @ basis.T), 0 * unit[0], f(top)[0], unit, _STEP)
+    values, vectors = np.linalg.eigh(bends)
+    level = basis @ vectors[:, np.abs(values) < _FLAT]
+    shares = np.linalg.norm(level, axis=1) / np.linalg.norm(root, axis=1)
+    return listed([space.label(column) for column in columns[shares > shares.max() / 10]])
+
+
+def _enters(
+    log_likelihood: Callable[[Floats], Floats], posterior: LogPosterior, columns: frozenset[int]
+) -> bool:
+    """Whether it changes with these variables."""
+    peak, at = posterior.peaks[0], sorted(columns)
+    steps = np.random.default_rng(0).normal(size=(2, len(peak.x)))
+    one, other = posterior.points(peak.x + steps @ peak.root.T)
+    moved = one.copy()
+    moved[at] = other[at]
+    before, after = log_likelihood(np.array([one, moved]))
+    return not abs(after - before) < _ROUNDING * (1 + abs(before))

@@ -85,7 +85,7 @@ class Adjusted(Estimate):
         up, down = (self.scale.from_line(self.centres + side * steps) for side in (1, -1))
         slopes = (self.space.evaluate(e, up) - self.space.evaluate(e, down)) / steps.diagonal()
         if e.is_linear:
-            slopes = np.array([e.terms.get(column, 0) for column in range(len(steps))], float)
+            slopes = e.weights(range(len(steps)))
         slopes = np.nan_to_num(slopes, posinf=0, neginf=0)
         if not slopes.any():
             slopes[list(e.columns)] = 1

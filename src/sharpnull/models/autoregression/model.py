@@ -320,7 +320,7 @@ class Autoregression(GaussianModel):
         biases = [self.student.spread * _MEAN_T[at - 1], *(at + (2 + at) * changes) / self.n]
         bias = sum(float(base.terms.get(at + i, 0)) * one for i, one in enumerate(biases))
         (law,) = terms
-        weights = np.array([float(base.terms.get(i, 0)) for i in range(len(fit.centre))])
+        weights = base.weights(range(len(fit.centre)))
         slope = weights @ fit.inverse @ fit.inverse[at] / (fit.inverse[at] ** 2).sum()
         shifts = bias, slope * biases[0]
         biased = (Student(dof, law.centre + shift, law.spread) for shift in shifts)

@@ -17,6 +17,7 @@ from sharpnull.general.bayes_factors import (
     LogBayesFactor,
     improper,
     no_natural_prior,
+    predicts_nothing,
     refuse_null_prior,
 )
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, PriorPredictive
@@ -217,9 +218,7 @@ class CountModel(ConjugateModel):
         counts = np.zeros_like(self.cells) if before_data else self.cells
         shapes, sizes = counts + self.weights, np.diff(self.space.edges)
         if not shapes.all():
-            raise OptionError(
-                f"the prior ({self.prior}) is improper, so it predicts nothing; use 'jeffreys'"
-            )
+            raise predicts_nothing(self.prior, "use 'jeffreys'")
         groups = int((sizes == sizes[0]).sum())  # which leaves out the males of a locus
         by_group = (groups, -1) if groups > 1 else (-1,)
         shapes = shapes[:, : groups * sizes[0]].reshape(*self.shape, *by_group)

@@ -23,8 +23,8 @@ from sharpnull.distributions.location import (
 from sharpnull.distributions.pivots import LOG_2, OfLaw, Pivoted, ScorePivot, choose
 from sharpnull.distributions.priors import STANDARD_NORMAL
 from sharpnull.distributions.scales import LINE, POSITIVE, UNIT, Scale
-from sharpnull.errors import DataError, HypothesisError, OptionError, UnsupportedError, check_share
-from sharpnull.general.bayes_factors import LogBayesFactor
+from sharpnull.errors import DataError, HypothesisError, UnsupportedError, check_share
+from sharpnull.general.bayes_factors import LogBayesFactor, predicts_nothing
 from sharpnull.general.designs import PowerOptions, Powers, true_points
 from sharpnull.general.effects import Effect, KnownEffect, effect_in, is_weighable
 from sharpnull.general.functions import reference_of
@@ -339,8 +339,7 @@ class Estimate(ConjugateModel):
         columns, scale = range(self.space.size), self.scale
         if base.is_linear:
             is_own = len(base.terms) == 1 and scale in (POSITIVE, UNIT)
-            weights = [base.terms.get(column, 0) for column in columns]
-            return np.array(weights, float) if scale is LINE or is_own else None
+            return base.weights(columns) if scale is LINE or is_own else None
         if scale not in (POSITIVE, UNIT):
             return None
         powers = powers_in(base, self.space)
@@ -597,7 +596,7 @@ class Estimate(ConjugateModel):
         from scipy import stats
 
         if before_data:
-            raise OptionError(f"the prior ({self.prior}) is improper, so it predicts nothing")
+            raise predicts_nothing(self.prior)
         if self.scale not in (LINE, POSITIVE):
             raise UnsupportedError(f"SciPy has no law whose {self.scale_name} is normal")
         centre, spread = self._shaped(self.centres), self.se * math.sqrt(1 + 1 / size)

@@ -11,9 +11,9 @@ from sharpnull.distributions.conjugate import LogBeta
 from sharpnull.distributions.location import distance_at, fall_at, log_beyond
 from sharpnull.distributions.scales import LINE, POSITIVE, UNIT
 from sharpnull.distributions.tails import Statistic
-from sharpnull.errors import OptionError, UnsupportedError
+from sharpnull.errors import UnsupportedError
 from sharpnull.general.optimise.objective import Best, Fit, Objective
-from sharpnull.general.surprise import ExactSurprise, deficit_error, marginal_remarks
+from sharpnull.general.surprise import ExactSurprise, marginal_remarks
 from sharpnull.general.tests import TestOutcome
 from sharpnull.hypothesis.expression import Array, variable
 from sharpnull.hypothesis.formula import Clause
@@ -192,14 +192,6 @@ class ContrastSurprise(ExactSurprise):
     def log_tail(self, deficits: Floats) -> tuple[Floats, Floats]:
         dof, dim = self._dof, self.space.size
         return log_outside(distance_at(deficits, dof, dim), dof, dim), np.full(len(deficits), 1e-10)
-
-    def level_error(self, best: Best) -> Floats:
-        return deficit_error(best.fit, 1.0)
-
-    def draw_log_ratios(
-        self, row: int, theta: Floats, draws: int, rng: np.random.Generator
-    ) -> Floats:
-        raise OptionError("this e-value has no Monte Carlo check; drop the method")
 
     def mass_above(
         self, hypothesis: Hypothesis, level: float, draws: int, rng: np.random.Generator

@@ -1,15 +1,16 @@
 """What arrays of Gaussian models share: a question with no formula for all rows goes by row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from sharpnull.display import progress
 from sharpnull.distributions.laws import Law
-from sharpnull.distributions.pivots import Pivoted
-from sharpnull.distributions.stacked import StackedLaw, StackedPivot
+from sharpnull.distributions.pivots import Pivot, Pivoted
+from sharpnull.distributions.scales import Scale
+from sharpnull.distributions.tails import Tails, by_data_set
 from sharpnull.general.bayes_factors import LogBayesFactor
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw
 from sharpnull.general.optimise.objective import Best, Fit
@@ -23,6 +24,8 @@ from sharpnull.numerics.factors import Factors
 
 from .model import GaussianModel
 from .surprise import GaussianSurprise
+
+Part = TypeVar("Part", Law, Pivot)
 
 
 class GaussianArray(ConjugateModel):
@@ -70,6 +73,45 @@ class GaussianArray(ConjugateModel):
         parts = [model.log_bayes_factor(hypothesis, null_prior) for model in self.each()]
         logs = np.concatenate([part.log_bf01 for part in parts])
         return parts[0]._replace(log_bf01=logs, tolerance=max(part.tolerance for part in parts))
+
+
+class _Stacked(Tails, Generic[Part]):
+    """The laws or pivots of single data sets, as one. A row holds the index of its part."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts: Sequence[Part] = parts
+        self.data = np.arange(len(parts), dtype=float)[:, None]
+        self.method, self.tolerance = parts[0].method, max(part.tolerance for part in parts)
+
+    def _each(
+        self, data: Floats, x: Floats, work: Callable[[Part, Floats, Floats], Floats]
+    ) -> Floats:
+        out, groups = np.empty(len(data)), by_data_set(data)
+        for index, rows in progress(groups, "Rows", len(groups)):
+            part = self.parts[index]
+            out[rows] = work(part, part.data.repeat(len(rows), axis=0), x[rows])
+        return out
+
+    def log_tail(self, data: Floats, t: Floats, side: int) -> Floats:
+        return self._each(data, t, lambda part, own, t: part.log_tail(own, t, side))
+
+    def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
+        return self._each(data, log_share, lambda part, own, share: part.quantile(own, share, side))
+
+
+class StackedLaw(_Stacked[Law], Law):
+    """The parts must be smooth."""
+
+    def log_density(self, data: Floats, t: Floats) -> Floats:
+        return self._each(data, t, lambda part, own, t: part.log_density(own, t))
+
+    def mean(self, scale: Scale) -> Floats:
+        return np.concatenate([part.mean(scale) for part in self.parts])
+
+
+class StackedPivot(_Stacked[Pivot], Pivot):
+    def log_two_sided(self, data: Floats, t: Floats) -> Floats:
+        return self._each(data, t, lambda part, own, t: part.log_two_sided(own, t))
 
 
 class ArraySurprise(ExactSurprise):

@@ -61,7 +61,7 @@ class _OfOneQuantity:
         self.quantity, alpha, intervals = null.quantity.base, plan.alpha, null.intervals
         self.units, self.sigmas, self.dofs = [], [], []  # of each sample in the quantity
         for sample, at in zip(model.samples, model.places, strict=True):
-            weights = np.array([float(self.quantity.terms.get(column, 0)) for column in at[:-1]])
+            weights = self.quantity.weights(at[:-1])
             if weights.any():
                 self.units.append(sample.likelihood.linear(weights)[1])
                 self.sigmas.append(at[-1])

@@ -14,8 +14,8 @@ from sharpnull.display import by_group
 from sharpnull.distributions.laws import Law
 from sharpnull.distributions.pivots import Pivoted
 from sharpnull.distributions.tails import Statistic
-from sharpnull.errors import DataError, OptionError, UnsupportedError
-from sharpnull.general.bayes_factors import LogBayesFactor, improper
+from sharpnull.errors import DataError, UnsupportedError
+from sharpnull.general.bayes_factors import LogBayesFactor, improper, predicts_nothing
 from sharpnull.general.designs import Growth, PowerOptions, Powers
 from sharpnull.general.effects import Effect
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, PriorPredictive
@@ -159,10 +159,7 @@ class GaussianModel(ConjugateModel):
         from scipy import stats
 
         if before_data and not all(sample.prior for sample in self.samples):
-            raise OptionError(
-                f"the prior ({self.prior}) is improper, so it predicts nothing; give a "
-                "NormalInverseGamma"
-            )
+            raise predicts_nothing(self.prior, "give a NormalInverseGamma")
         rows, parts = self._rows_to_predict(), []
         for kernel in self.kernels(before_data):
             moved = np.column_stack([rows, np.zeros(len(rows))])

@@ -135,7 +135,7 @@ class RegressionArray(GaussianArray):
         """Those of the coefficients, if it is a linear function of them alone."""
         is_linear = base.is_linear and base.terms and not base.constant
         if is_linear and base.columns <= set(self._columns):
-            return np.array([base.terms.get(column, 0) for column in self._columns], float)
+            return base.weights(self._columns)
         return None
 
     def _student(self, weights: Floats) -> "_Students":
@@ -208,7 +208,7 @@ class RegressionArray(GaussianArray):
         if not (sides := about_one_value(null)):
             return None
         e = quantity.expression
-        law = self._student(np.array([e.terms.get(j, 0) for j in self._columns], float))
+        law = self._student(e.weights(self._columns))
         t = -law.score(law.data, np.full(self.rows, sides[0] - float(e.constant)))
         units = law.spread * np.sqrt(self.dof) / self.fits.residuals
         level = e.terms.get(0) if self.parameters[0] in LEVELS else None

@@ -43,7 +43,7 @@ def students(
         return []
     laws, constant = [], Fraction(quantity.constant)
     for kernel, at in zip(kernels, model.places, strict=True):
-        weights = np.array([float(quantity.terms.get(column, 0)) for column in at[:-1]])
+        weights = quantity.weights(at[:-1])
         if weights.any():
             centre, unit = kernel.linear(weights)
             spread = unit * kernel.residual / math.sqrt(kernel.dof)

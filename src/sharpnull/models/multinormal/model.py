@@ -19,7 +19,7 @@ from sharpnull.distributions.pivots import OfLaw, Pivot, Pivoted, choose
 from sharpnull.distributions.priors import ScalarPrior
 from sharpnull.distributions.tails import Statistic
 from sharpnull.errors import ConvergenceError, DataError, OptionError, UnsupportedError, shorten
-from sharpnull.general.bayes_factors import LogBayesFactor, improper
+from sharpnull.general.bayes_factors import LogBayesFactor, improper, predicts_nothing
 from sharpnull.general.designs import Growth, PowerOptions, Powers, check_one_truth, no_exact_power
 from sharpnull.general.effects import Effect, KnownEffect, effect_in, is_weighable
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, Pivotal
@@ -163,7 +163,7 @@ class NormalRowsModel(ConjugateModel):
         from scipy import stats
 
         if before_data:
-            raise OptionError(f"the prior ({self.prior}) is improper, so it predicts nothing")
+            raise predicts_nothing(self.prior)
         dof = self.n - self.space.width
         shape = self.scatter.sums * (1 / size + 1 / self.n) / dof
         return stats.multivariate_t(self.scatter.means, shape, dof)

@@ -26,6 +26,7 @@ from sharpnull.general.null_laws import (
     NullLaw,
     PriorPredictive,
     conditional_rejections,
+    is_rejected,
     law_at_edges,
     prior_predictive,
     within_groups,
@@ -151,7 +152,7 @@ class RateTest:
         plan, options = self.plan, self.plan.calibration
         if plan.test != "evalue":
             log_p = self.model.with_counts(counts).test(plan.test_options()).log_p
-            return np.exp(log_p) <= options.alpha * (1 + 1e-12)
+            return is_rejected(np.exp(log_p), options.alpha)
         # Under a weak prior the deficit is a log likelihood ratio, and a large one surely rejects.
         gammas, named = self.model.gammas, isinstance(options.reference, str | None)
         is_vague = max(gammas.shapes) <= 1 and not any(gammas.rates)

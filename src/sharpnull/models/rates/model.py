@@ -13,8 +13,8 @@ from sharpnull.display import show
 from sharpnull.distributions.conjugate import LogBeta, tolerance_at
 from sharpnull.distributions.laws import Law
 from sharpnull.distributions.pivots import Pivoted
-from sharpnull.errors import DataError, OptionError, shorten
-from sharpnull.general.bayes_factors import LogBayesFactor, improper
+from sharpnull.errors import DataError, shorten
+from sharpnull.general.bayes_factors import LogBayesFactor, improper, predicts_nothing
 from sharpnull.general.designs import CoverageOptions, Coverages, Growth, PowerOptions, Powers
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, PriorPredictive
 from sharpnull.hypothesis.expression import variable
@@ -156,10 +156,7 @@ class RateModel(ConjugateModel):
         from scipy import stats
 
         if before_data and not np.all(self.gammas):
-            raise OptionError(
-                f"the prior ({self.prior}) is improper, so it predicts nothing; give it a positive "
-                "shape and rate"
-            )
+            raise predicts_nothing(self.prior, "give it a positive shape and rate")
         shapes, rates = self.shapes_and_rates(before_data)
         shape = (*self.shape, 2) if self.space.size > 1 else self.shape
         full = (
