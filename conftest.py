@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 
@@ -5,6 +6,8 @@ import pytest
 
 # Each worker has a core, so threads within it would only wait for each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Compilers make millions of objects, which the collector would else sweep again and again.
+gc.set_threshold(100_000)
 
 # These examples need the extras; .ci/adapters and .ci/stan run them.
 collect_ignore, adapters = [], "src/sharpnull/models/adapters"
@@ -15,6 +18,14 @@ if not (find_spec("cmdstanpy") and "CMDSTAN" in os.environ):
 
 # tests/test_docs.py runs these, with their commands.
 collect_ignore_glob = ["docs/worked-*.md"]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Neighbours share compiled kernels, so a worker keeps its stretch until another is idle."""
+    from xdist.scheduler import WorkStealingScheduling
+
+    return WorkStealingScheduling(config, log) if config.getvalue("dist") == "load" else None
 
 
 def pytest_collection_modifyitems(items):

@@ -124,15 +124,27 @@ def test_many_chains_in_numpyro(numpyro):
 @pytest.fixture(scope="module")
 def by_bambi():
     bambi, pd = pytest.importorskip("bambi"), pytest.importorskip("pandas")
+    from pytensor.compile import Mode
+
     rng = np.random.default_rng(0)
     x, group = rng.normal(10, 1, 60), np.tile(["a", "b", "c"], 20)
     data = pd.DataFrame({"x": x, "y": x + rng.normal(size=60), "g": group})
     data = data.assign(site=np.repeat([2, 3, 5, 8], 15), kind=rng.choice(["u", "v", "w"], 60))
 
-    def fitted(formula, draws=1000, **options):
+    def fitted(formula, is_brief=False, **options):
+        """A brief fit has real draws and their density. To compile it would take far longer."""
         model = bambi.Model(formula, data, **options)
-        quiet = {"progressbar": False, "compute_convergence_checks": False}
-        return model, model.fit(draws, 300, chains=2, cores=1, random_seed=1, **quiet), data
+        how = {"chains": 2, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
+        if is_brief:
+            how |= {
+                "draws": 200,
+                "tune": 50,
+                "nuts": {"max_treedepth": 3, "early_max_treedepth": 3},
+            }
+            how |= {"compile_kwargs": {"mode": Mode("py", "fast_compile")}}
+        fit = model.fit(**{"draws": 1000, "tune": 300, **how}, random_seed=1)
+        assert len(np.unique(fit.sample_stats["lp"])) > 200  # a stuck chain would match any density
+        return model, fit, data
 
     return fitted
 
@@ -158,7 +170,7 @@ def test_bambi_has_its_own_names_and_intercept(by_bambi):
 
 
 def test_bambi_with_groups_and_a_categorical_response(by_bambi):
-    model, fit, _ = by_bambi("kind ~ x + g + (1|site)", 200, family="categorical")
+    model, fit, _ = by_bambi("kind ~ x + g + (1|site)", is_brief=True, family="categorical")
     ours = pickle.loads(pickle.dumps(sn.from_pymc(model, fit)))  # it matched the stored density
     for name, labels in [("g", ("w", "b")), ("1|site", ("w", "5"))]:
         array = fit.posterior[name]
@@ -384,7 +396,7 @@ def test_constrained_variables_in_numpyro(numpyro):
 
 
 def test_an_ordinal_response_in_bambi(by_bambi):
-    model, fit, _ = by_bambi("kind ~ x", 300, family="cumulative")
+    model, fit, _ = by_bambi("kind ~ x", is_brief=True, family="cumulative")
     ours = sn.from_pymc(model, fit)  # it matched the stored density
     mean = fit.posterior["threshold"].mean(["chain", "draw"]).values[1]
     label = fit.posterior["threshold"].coords[fit.posterior["threshold"].dims[2]].values[1]
