@@ -97,7 +97,7 @@ class Cohort:
         return write_vcf(folder, records)
 
     def gz(self, folder):
-        (folder / "c.vcf.gz").write_bytes(gzip.compress(self.vcf(folder).read_bytes()))
+        (folder / "c.vcf.gz").write_bytes(gzip.compress(self.vcf(folder).read_bytes(), 1))
         return folder / "c.vcf.gz"
 
     def bgzf(self, folder):

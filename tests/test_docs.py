@@ -11,6 +11,7 @@ from pathlib import Path
 
 import matplotlib as mpl
 import pytest
+from helpers import slow_for
 from matplotlib import pyplot
 
 from sharpnull.cli import main
@@ -22,15 +23,19 @@ PAGES = sorted({*ROOT.glob("docs/*.md")} - {*WORKED})
 PAGES = [page for page in PAGES if COMMAND.search(page.read_text("utf-8"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    if inputs := [*ROOT.glob(f"tests/doc_inputs/{page.stem}.py")] or ROOT.glob(
-        "tests/doc_inputs/*.py"
-    ):
-        for script in inputs:
-            runpy.run_path(str(script))["write"](tmp_path)
-    run_commands(page, capsys)
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    """A folder of the files that the pages name."""
+    folder = tmp_path_factory.mktemp("inputs")
+    for script in ROOT.glob("tests/doc_inputs/*.py"):
+        runpy.run_path(str(script))["write"](folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", slow_for([page.name for page in PAGES], ["nonlinear.md"]))
+def test_commands(name, inputs, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(inputs, tmp_path, dirs_exist_ok=True))
+    run_commands(ROOT / "docs" / name, capsys)
 
 
 @pytest.mark.parametrize("page", WORKED, ids=lambda page: page.name)

@@ -1,6 +1,8 @@
 """E-values against values that were computed another way."""
 
 import math
+from collections import Counter
+from functools import cache
 
 import mpmath as mp
 import numpy as np
@@ -79,11 +81,16 @@ def test_strong_priors_as_reference(c, prior, p0):
 
 def inverted(a, rho, d):
     """P(D >= d) for one Dirichlet block, by mpmath's inversion of the Laplace transform."""
-    n = sum(a)
+    n, repeats = sum(a), Counter(filter(None, a))
 
+    @cache  # both are first called at the precision of the inversion
+    def log_share(x):
+        return mp.log(mp.mpf(x) / n)
+
+    @cache
     def log_g(z):
-        cell = (mp.loggamma(rho + z * x) - z * x * mp.log(mp.mpf(x) / n) for x in a if x)
-        return sum(cell) - mp.loggamma(rho * len(a) + z * n)
+        cells = (k * (mp.loggamma(rho + z * x) - z * x * log_share(x)) for x, k in repeats.items())
+        return sum(cells) - mp.loggamma(rho * len(a) + z * n)
 
     degree = 80 if d < 10 else 240  # a far tail needs more terms
     with mp.workdps(60):

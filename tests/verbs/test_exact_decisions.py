@@ -14,19 +14,25 @@ def line(rng, a=0.0, sigma=1.0, prior=None):
     return sn.Regression("y ~ a + b", X | {"y": 3 + a * X["a"] + rng.normal(0, sigma, 12)}, prior)
 
 
+@pytest.fixture(scope="module")
+def lines():
+    """One to ask, 1,500 without an effect, and 1,000 with one."""
+    source = np.random.default_rng(0)
+    return line(source), *([line(source, a) for _ in range(n)] for a, n in ((0, 1500), (0.5, 1000)))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("null", ["a = 0", "a = b = 0", "a <= 0", "sigma = 1", "sigma >= 1"])
-def test_a_regression_s_threshold_has_its_size_and_power(null):
-    source = np.random.default_rng(0)
-    test = sn.calibrate(line(source), null, 0.1)
+def test_a_regression_s_threshold_has_its_size_and_power(lines, null):
+    first, models, sloping = lines
+    test = sn.calibrate(first, null, 0.1)
     assert (test.method, test.size) == ("pivot", pytest.approx(0.1))
-    models = [line(source) for _ in range(1500)]
     rejected = np.array([sn.evalue(model, null).ev for model in models]) <= test.threshold
     assert rejected.mean() == pytest.approx(0.1, abs=3 * (0.09 / 1500) ** 0.5)
     assert [sn.calibrate(model, null, 0.1).reject for model in models[:40]] == list(rejected[:40])
     if "sigma" not in null:
         power = sn.power(models[0], null, {"Intercept": 3, "a": 0.5, "b": 0, "sigma": 1}, 0.1).power
-        hits = [sn.evalue(line(source, 0.5), null).ev <= test.threshold for _ in range(1000)]
+        hits = [sn.evalue(model, null).ev <= test.threshold for model in sloping]
         assert np.mean(hits) == pytest.approx(power, abs=0.05)
 
 
