@@ -60,6 +60,7 @@ def run_commands(page, capsys):
                 assert " ".join(part.split()) in " ".join(printed.split()), line
 
 
+@pytest.mark.slow
 def test_the_examples_draw_the_manuals_figures(tmp_path, monkeypatch):
     mpl.use("agg")
     monkeypatch.setattr(sys, "argv", ["example", str(tmp_path)])

@@ -34,6 +34,11 @@ class FastWaiting(Waiting):
     vectorized = True
 
 
+@dataclass(frozen=True)
+class Unsimulated(FastWaiting):
+    simulate = None
+
+
 N = 12
 WAITING = Waiting(np.random.default_rng(0).exponential(0.5, N))
 FAST = FastWaiting(WAITING.times)
@@ -131,9 +136,7 @@ def test_a_field_may_not_hide_the_protocol():
 
 def test_a_wrong_override_is_caught():
     @dataclass(frozen=True)
-    class Wrong(FastWaiting):
-        simulate = None
-
+    class Wrong(Unsimulated):
         def law(self, quantity):
             return sn.Poisson(N + 1, TOTAL).law(quantity)
 
@@ -143,9 +146,7 @@ def test_a_wrong_override_is_caught():
 
 def test_an_override_that_ignores_the_default_reference_is_caught():
     @dataclass(frozen=True)
-    class Wrong(FastWaiting):
-        simulate = None
-
+    class Wrong(Unsimulated):
         def surprise(self, reference):
             surprise = super().surprise("prior")
             surprise.name = reference or "flat"
@@ -192,11 +193,11 @@ MODELS = {
         None,
     ),
     "Draws": (sn.Draws({"a": RNG.normal(size=2000)}), None),
-    "Waiting": (FAST, None),
+    "Waiting": (Unsimulated(WAITING.times), None),  # docs/new-model.md checks one that simulates
 }
 SLOW = ["Multinomial", "Table", "Genotypes", "TwoPoissons", "Normal", "TwoNormals", "Regression"]
 SLOW += ["Autoregression", "Correlation", "MultiNormal", "GLM of counts", "Cox", "Weibull"]
-SLOW += ["Waiting"]
+SLOW += ["any prior", "Stratified", "summary", "MetaAnalysis", "GLM", "Independent", "Density"]
 ALWAYS = ["evalue", "marginal evalue", "posterior", "probability", "compare", "decide"]
 
 
@@ -255,6 +256,7 @@ def test_a_tail_past_floating_point_is_extrapolated_only_if_it_is_a_power_law():
         sn.probability(density(lambda x: -np.log1p(np.log(x) ** 2) - np.log(x)), "x < 1")
 
 
+@pytest.mark.slow
 def test_a_sampled_probability_far_in_a_tail_has_an_honest_error():
     def logpdf(mu, s):
         return -12 * np.log(s) - (9 + 10 * mu**2) / (2 * s**2)

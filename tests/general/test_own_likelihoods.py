@@ -143,6 +143,7 @@ def negative_binomial(y, is_stable):
     return sn.Density(logpdf, params, vectorized=True, log_prior=lambda mu, alpha: -mu - alpha)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("verb", "field"), [(sn.evalue, "ev"), (sn.pvalue, "p"), (sn.bayes_factor, "bf01")]
 )

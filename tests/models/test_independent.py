@@ -141,6 +141,7 @@ def test_three_means_join_their_t_tests():
     assert (found.method, found.p) == ("implied-likelihood", pytest.approx(stats.chi2.sf(least, 2)))
 
 
+@pytest.mark.slow
 def test_two_correlations_join_their_exact_curves():
     pairs = [sn.Correlation(*xy) for xy in np.random.default_rng(3).normal(size=(2, 2, 6))]
     curves, both = list(map(sn.confidence, pairs)), sn.Independent(a=pairs[0], b=pairs[1])

@@ -93,6 +93,7 @@ def test_a_bad_curve(formula, options, message):
         sn.Nonlinear(formula, DATA, **options)
 
 
+@pytest.mark.slow
 def test_the_figure_and_the_command(tmp_path, capsys):
     x, y = sn.plot(DECAY, ax=Figure().subplots()).lines[0].get_data()
     assert y == pytest.approx(DECAY.coefficients["a"] * np.exp(-DECAY.coefficients["k"] * x))
@@ -142,6 +143,7 @@ def test_a_bad_family(family, fixed, message):
         sn.Fit(family, [1, 3, 4, 7, 9], **fixed)
 
 
+@pytest.mark.slow
 def test_a_posterior_through_a_pole_matches_a_grid():
     """Marske's oxygen demand (Bates and Watts 1988). As k passes 0, a goes through infinity."""
     t, y = np.array([1, 2, 3, 4, 5, 7.0]), np.array([8.3, 10.3, 19, 16, 15.6, 19.8])
@@ -173,6 +175,7 @@ def test_a_broken_stick_may_break_at_a_row():
     assert model.coefficients["c"] == pytest.approx(x[14])
 
 
+@pytest.mark.slow
 def test_a_mirror_image_is_named_beside_the_posterior():
     y = np.random.default_rng(0).normal(8 * np.exp(-(((X - 5) / 2) ** 2)), 0.3)
     model = sn.Nonlinear("y ~ a * exp(-((x - 5) / w)^2)", {"x": X, "y": y})

@@ -100,7 +100,15 @@ def inverted(a, rho, d):
 
 @pytest.mark.parametrize("a", [(8, 0, 8), (997, 3, 0), (1, 2, 10**9), (0, 1, 1, 2, 5, 9, 30, 0)])
 @pytest.mark.parametrize(
-    ("rho", "d"), [(0.5, 0.01), (0.5, 7.9), (1.0, 2.9), (1.0, 7.9), (20.0, 2.9), (20.0, 30.0)]
+    ("rho", "d"),
+    [
+        (0.5, 0.01),
+        (0.5, 7.9),
+        (1.0, 2.9),
+        (1.0, 7.9),
+        (20.0, 2.9),
+        pytest.param(20.0, 30.0, marks=pytest.mark.slow),
+    ],
 )
 def test_many_cells_against_mpmath(a, rho, d):
     law = DeficitLaw(np.full(len(a), rho), np.array([0, len(a)]))

@@ -123,6 +123,7 @@ def test_coverage_of_a_rate():
     )
 
 
+@pytest.mark.slow
 def test_balanced_thresholds():
     counts, model = np.arange(200), sn.Poisson(3, 2, (2, 1))
     found = sn.calibrate(model, "rate = 2").balanced()

@@ -103,6 +103,7 @@ def test_a_one_sided_test_of_a_ratio_is_that_of_its_wedge(alternative, sign):
         assert one_sided == pytest.approx(wedge)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [
@@ -129,6 +130,7 @@ def two_means(*samples):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "quantity"),
     [

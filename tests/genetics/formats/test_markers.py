@@ -54,6 +54,7 @@ def names(markers):
     return [locus.name for locus in markers.loci]
 
 
+@pytest.mark.slow
 @settings(max_examples=15, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 2**32),

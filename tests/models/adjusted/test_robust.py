@@ -44,6 +44,7 @@ def test_the_jackknife_is_that_of_refits(name):
     assert model.df == 59
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_hc0_is_the_derivative_in_each_clusters_weight(name):
     fit = MODELS[name](DATA | {"t": DATA["t"] + np.arange(N) / N})
@@ -93,6 +94,7 @@ def test_a_small_group_gets_its_own_degrees_of_freedom():
     assert sn.pvalue(model, "small = 0", "t").df == 401
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("null", ["`arm[T.1]` = 0", "arm = 0"])
 def test_few_treated_clusters_keep_the_size(null):
     rng, site = np.random.default_rng(1), np.arange(30).repeat(4)

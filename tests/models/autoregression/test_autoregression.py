@@ -82,6 +82,7 @@ def test_the_other_parameters_hold_their_size_at_a_unit_root(name, truth):
         assert sn.pvalue(models[0], f"{name} = {limit}").p == pytest.approx(0.05)
 
 
+@pytest.mark.slow
 def test_a_drift_misleads_neither_the_interval_nor_the_test_of_an_explosive_root():
     walks = np.random.default_rng(0).normal(1, 1, (400, 50)).cumsum(axis=1)
     models = [sn.Autoregression(y, 1) for y in walks]
@@ -110,6 +111,7 @@ def test_the_calibrated_test_has_its_size_on_random_walks(trend, drift, lags, ch
     assert_rate(p <= 0.5, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["unit_root", "root >= 1", "root = 0.85"])
 def test_a_simulated_calibration_agrees_with_the_table(text):
     model = sn.Autoregression(series(np.random.default_rng(3), 80, 0.9) + 20, 1, "linear")
@@ -180,6 +182,7 @@ def test_a_negative_change_keeps_its_size_at_a_unit_root():
     assert 0.005 < np.mean(np.less(p, 0.05)) < 0.07  # the t test rejects a quarter
 
 
+@pytest.mark.slow
 def test_power_and_coverage_come_from_whole_series():
     model, rng = sn.Autoregression(WALK - WALK[0], 1), np.random.default_rng(5)
     truth = {"Intercept": 0, "root": 0.88, "sigma": 1}

@@ -44,6 +44,7 @@ def test_the_error_is_honest_on_hard_shapes(case):
     assert np.median(errors) < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CURVED, ids=lambda case: case.name)
 def test_a_mode_on_a_curved_bound_is_not_smoothed_away(case):
     misses, errors = case.runs(4)[:, :, 0]
@@ -97,6 +98,7 @@ def test_a_result_can_be_pickled():
         assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
 
+@pytest.mark.slow
 def test_the_error_allows_for_autocorrelation():
     rng, rho, results = np.random.default_rng(0), 0.9, []
     for _ in range(60):
@@ -128,6 +130,7 @@ def test_quantities(hypothesis, truth, of, dims):
     assert "marginal e-value" in " ".join(str(result).split())
 
 
+@pytest.mark.slow
 def test_two_quantities_that_are_far_from_normal():
     rng = np.random.default_rng(1)
     x, scores = rng.exponential(size=(20, 4000)), []

@@ -242,7 +242,7 @@ def test_predictions_match_the_conjugate_ones():
     assert pickle.loads(pickle.dumps(coin)).pmf(range(7)) == pytest.approx(expected, abs=coin.error)
 
 
-@pytest.mark.parametrize("rows", [20_000, 300_000])
+@pytest.mark.parametrize("rows", [20_000, pytest.param(300_000, marks=pytest.mark.slow)])
 def test_a_prediction_from_many_rows_keeps_its_error(rows):
     """The rare arm's rate stays uncertain, however many rows the other has."""
     counts, arm = np.random.default_rng(0).poisson(2, rows), np.arange(rows) < 3
@@ -476,6 +476,7 @@ def test_the_likelihood_of_large_counts_keeps_its_digits(family):
     assert model.max_log_likelihood == pytest.approx(float(total), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("groups", "mean"), [(2, 2), (2, 4), (3, 3), (4, 2)])
 def test_the_default_test_of_few_counts_holds_its_size(groups, mean):
     size = 0

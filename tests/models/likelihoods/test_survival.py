@@ -181,6 +181,7 @@ def test_a_predictor_that_orders_the_times():
     assert -2 * efron(data, [curve.lower, 0]) == pytest.approx(stats.chi2.ppf(0.95, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "truth"),
     [
@@ -355,6 +356,7 @@ def test_the_posterior_of_the_shape_follows_the_data(family, is_late):
     assert low < sn.posterior(model, "shape").median < high
 
 
+@pytest.mark.slow
 def test_few_late_entrants_do_not_draw_a_lognormal_shape_to_0():
     """Its likelihood levels off as sigma grows, so the room of the coefficients counts most."""
     models = [old_age("lognormal", True, 200, 9, seed) for seed in range(20)]

@@ -154,6 +154,7 @@ def test_the_best_point_is_that_of_a_general_optimiser(text):
     assert found.null_dim == 9 - len(gaps(start))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [5, 9])
 def test_equal_sigmas_of_unlike_columns_get_the_best_of_many_peaks(seed):
     rng = np.random.default_rng(seed)
