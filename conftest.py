@@ -19,6 +19,10 @@ if not (find_spec("cmdstanpy") and "CMDSTAN" in os.environ):
 # tests/test_docs.py runs these, with their commands.
 collect_ignore_glob = ["docs/worked-*.md"]
 
+SLOW_PAGES = tuple(
+    f"docs/{name}.md" for name in ("new-model", "literature", "stratified", "density", "nonlinear")
+)
+
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):
@@ -30,9 +34,7 @@ def pytest_xdist_make_scheduler(config, log):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.startswith(
-            ("docs/new-model.md", "docs/literature.md")
-        ):  # the general routes
+        if item.nodeid.startswith(SLOW_PAGES):
             item.add_marker(pytest.mark.slow)
 
 

@@ -22,6 +22,7 @@ class Sample(sn.Model):
         return Sample(rng.normal(mu, sigma, len(self.y)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 5, 10])
 def test_the_default_interval_of_a_small_sample_covers(n):
     y = np.random.default_rng(n).normal(1e3, 1e-2, n)

@@ -166,6 +166,7 @@ def test_empty_cells_in_every_group(groups, n):
     assert combine([[[0, n, 0]] * groups])["ev"][0] == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[400, 250, 100], [96] * 26])
 def test_the_size_with_very_different_frequencies(sizes):
     tables = drawn(4000, sizes, 3, low=0.05)

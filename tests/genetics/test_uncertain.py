@@ -95,6 +95,7 @@ def test_the_stated_error_holds_where_the_law_is_known():
     assert found[:, kernel.ERROR].max() <= 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [2, 4, 30])
 def test_the_size_at_any_depth(depth):
     p = special.chdtrc(1, 2 * findings(sequenced(3000, 500, depth))[:, kernel.DEFICIT])

@@ -206,6 +206,7 @@ def test_calibration_finds_inbreeding_where_the_joint_e_value_is_1():
     assert (row["log10_ev"][0], row["p_calibrated"][0]) == (0, pytest.approx(1 / 201))
 
 
+@pytest.mark.slow
 def test_size():
     """Each population is a study in equilibrium, of loci that can and cannot be listed."""
     count = 400
