@@ -124,6 +124,7 @@ def test_many_chains_in_numpyro(numpyro):
 @pytest.fixture(scope="module")
 def by_bambi():
     bambi, pd = pytest.importorskip("bambi"), pytest.importorskip("pandas")
+    from pytensor import config
     from pytensor.compile import Mode
 
     rng = np.random.default_rng(0)
@@ -142,7 +143,8 @@ def by_bambi():
                 "nuts": {"max_treedepth": 3, "early_max_treedepth": 3},
             }
             how |= {"compile_kwargs": {"mode": Mode("py", "fast_compile")}}
-        fit = model.fit(**{"draws": 1000, "tune": 300, **how}, random_seed=1)
+        with config.change_flags(cxx=""):
+            fit = model.fit(**{"draws": 1000, "tune": 300, **how}, random_seed=1)
         assert len(np.unique(fit.sample_stats["lp"])) > 200  # a stuck chain would match any density
         return model, fit, data
 
