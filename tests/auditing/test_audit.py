@@ -70,6 +70,16 @@ def test_the_likelihood_is_climbed_on_its_own_scale():
     assert deficit == pytest.approx(3 * np.log1p(t**2 / 4), rel=1e-6)
 
 
+def test_r_star_gives_way_where_its_correction_soars():
+    """Nearly separated rows raise r by 8 at the estimate, which would put it outside the limits."""
+    study = DESIGNS["binary-probit"].draw(generator("binary-probit", 12006), 15)
+    for model in (study.model, study.twins["renamed"].answers().model):
+        found, plain = (sn.confidence(model, "x", method) for method in (None, "likelihood"))
+        assert found.lower < plain.lower < plain.upper < found.upper
+        for hypothesis in ("x = 5 and z = 0", "x^3 + z = 30"):
+            assert sn.pvalue(model, hypothesis).p > sn.pvalue(model, hypothesis, "likelihood").p
+
+
 def test_every_public_model_has_a_design():
     public = {getattr(sn, name) for name in sn.__all__}
     models = {kind for kind in public if inspect.isclass(kind) and issubclass(kind, sn.Model)}

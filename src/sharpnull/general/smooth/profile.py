@@ -38,7 +38,8 @@ _LEAST_GONE, _BEYOND = 3.0, 10  # that is probed so many times as far as the fit
 _STEEP, _PARALLEL = 1e-3, 1 - 1e-10  # a slope that is no rounding, and a cosine that is 1
 _AT_CENTRE = 1e-3  # a root so small that rounding in its square spoils a slope
 _NEAR = 0.1  # standard errors from the estimate, within which r* is 0/0 and is interpolated
-_LEAST_SLOPE = 0.1  # of r* against r, below which it is not trusted
+_LEAST_SLOPE, _MOST_SLOPE = 0.1, 3  # of r* against r, outside which it is not trusted
+_MOST_RAISED = 1.0  # that it may add to the root of several equations, which it usually lowers
 # With so large a correction, or so few rows for each variable, r* is probed farther out.
 _LARGE, _FEW_ROWS = 0.5, 5
 _PROBES = (-4, -2, -1, -_NEAR, _NEAR, 1, 2, 4)
@@ -253,8 +254,10 @@ class TangentModel:
         return float(np.log(abs(pulls @ normals @ gaps)) + log_volume)
 
     @np.errstate(all="ignore")
-    def modified_ratio(self, x: Floats, local: Expansion, normals: Floats, w: float) -> float:
-        """Skovgaard's (2001) w*, which for one equation is the square of r*."""
+    def modified_ratio(
+        self, x: Floats, local: Expansion, normals: Floats, w: float
+    ) -> float | None:
+        """Skovgaard's (2001) w*, or None if it soars. For one equation it is the square of r*."""
         if w < _NEAR**2:
             return w
         # Only the shape of the tested block matters. A scale is kept apart, as its mean slope is.
@@ -266,7 +269,8 @@ class TangentModel:
         pulls = np.linalg.solve(normals @ normals.T, normals @ local.gradient).astype(float)
         log_q = self.log_q(x, local.hessian, normals, pulls) + np.linalg.slogdet(covariance)[1] / 2
         root = math.sqrt(w)
-        return max(root + _shift(root, log_q, pulls @ covariance @ pulls, len(normals)), 0.0) ** 2
+        shift = _shift(root, log_q, pulls @ covariance @ pulls, len(normals))
+        return max(root + shift, 0.0) ** 2 if shift < _MOST_RAISED else None
 
 
 def _log_det(matrix: Floats | None) -> float:
@@ -311,8 +315,10 @@ class ModifiedRoot(ScorePivot):
         return [self._terms(self.centre + side * _NEAR * self.spread)[1] for side in (-1, 1)]
 
     @property
-    def is_rising(self) -> bool:
-        """Whether it keeps some of the slope of r. Near separation it does not."""
+    def follows_root(self) -> bool:
+        """Whether it rises somewhat as r does. Near separation it may fall, or soar."""
+        if self.nearby:
+            return self.nearby.follows_root
         loss = self.tangent.fits.loss
         with suppress(ConvergenceError, UnsupportedError):
             roots, added = np.array([-_NEAR, _NEAR]), np.array(self._beside_centre)
@@ -320,7 +326,8 @@ class ModifiedRoot(ScorePivot):
                 roots, added = np.transpose(
                     [self._terms(self.centre + self.spread * k) for k in _PROBES]
                 )
-            return bool((np.diff(roots + added) > _LEAST_SLOPE * np.diff(roots)).all())
+            rises, steps = np.diff(roots + added), np.diff(roots)
+            return bool(((_LEAST_SLOPE * steps < rises) & (rises < _MOST_SLOPE * steps)).all())
         return False
 
     def _modified(self, t: float) -> float:

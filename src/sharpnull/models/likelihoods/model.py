@@ -298,8 +298,11 @@ class SmoothModel(RegressionModel):
         x = self._embedding.places(best.fit.theta)[0]
         with np.errstate(all="ignore"):
             normals, local = surface(fits, hypothesis, x, count)
+        modified = None
         if fits.is_determined(normals).all():
-            ratio = self._tangent.modified_ratio(x, local, normals, ratio)
+            modified = self._tangent.modified_ratio(x, local, normals, ratio)
+        if modified is not None:
+            ratio = modified
         else:
             ratio *= self._share_left(count)
             count += max(fits.axes_closed_by(local.hessian), 1)
@@ -325,7 +328,7 @@ class SmoothModel(RegressionModel):
     def _modified(self, root: SignedRoot) -> Pivot:
         if root.is_finite:
             found = ModifiedRoot(self._tangent, root.constrained, root.centre, root.spread)
-            if self.n >= _MANY_ROWS or found.is_rising:
+            if self.n >= _MANY_ROWS or found.follows_root:
                 return found
         return SeparatedRoot(root, root.open_axes, self._share_left(1))
 
@@ -347,7 +350,9 @@ class SmoothModel(RegressionModel):
         if method == "quasi":
             return found._replace(pivot=QuasiRoot(plain, *self._quasi_scale()))
         modified = curved_root(self._tangent, quantity, plain.centre, plain.spread)
-        return found._replace(pivot=modified)
+        if self.n >= _MANY_ROWS or modified.follows_root:
+            return found._replace(pivot=modified)
+        return found._replace(pivot=SeparatedRoot(plain, 1, self._share_left(1)))
 
     # The posterior
 
