@@ -142,6 +142,16 @@ def spelling(says: Answers, question: Question, is_positive: bool) -> Iterator[C
         equations += [f"{above}= {value!r} * {below}"]
     ranges = [f"{text} <= {at!r}" for text, at in rising] + [f"not {question.that('>')}"]
     ranges += [f"{text} >= {at!r}" for text, at in falling]
+
+    def same_median() -> None:
+        own, doubled = (says.result("posterior", text) for text in (quantity, f"2 * ({quantity})"))
+        half, error = doubled.median / 2, math.hypot(own.error, doubled.error)
+        gap = TOLERANCE * abs(half)  # which steps over a point mass there
+        below, above = Number(own.cdf(half - gap), error), Number(own.cdf(half + gap), error)
+        holds = at_most(below, Number(0.5)) and at_most(Number(0.5), above)
+        require(holds, f"the median is {own.median:.9g}, but that of its double {2 * half:.9g}")
+
+    yield Check("Spelling", "posterior", f"median of {quantity}, doubled", same_median)
     yield from (same_set(says, v, question.that("="), h) for v in OF_VALUES for h in equations)
     yield from (same_set(says, v, question.that("<="), h) for v in OF_RANGES for h in ranges)
 
