@@ -146,6 +146,21 @@ def test_a_narrow_second_mode_is_found(dim, direction):
     assert agrees(result, (0.1 + stats.chi2.sf(square + 2 * dim * math.log(2), dim)) / 2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_funnel_for_each_group_keeps_its_far_tail(seed):
+    groups = [[0.3, 1.9], [-1.0, 0.2, 2.5], [4.0, 4.6, 3.1], [0.0, 7.0, 2.0]]
+    sizes, means = np.array([len(g) for g in groups]), np.array([np.mean(g) for g in groups])
+    squares = sizes * [np.var(g) for g in groups]
+
+    def logpdf(mu, s):
+        return -((sizes + 1) * np.log(s) + (squares + sizes * (mu - means) ** 2) / s**2 / 2).sum(-1)
+
+    model = sn.Density(logpdf, {"mu": sn.Real(4), "s": sn.Positive(4)}, vectorized=True)
+    exact = sn.Independent(**dict(zip("abcd", map(sn.Normal, groups), strict=True)))
+    found = sn.evalue(model, "mu[0] = 500", method="importance", rng=seed)
+    assert agrees(found, sn.evalue(exact, "a.mu = 500").ev, relative=0.02)
+
+
 def test_the_transport_reaches_every_point_whatever_its_shape():
     rng = np.random.default_rng(0)
     for _ in range(200):

@@ -35,6 +35,7 @@ def test_one_or_two_parameters_give_six_digits(kind, seed, vectorized):
     ("kind", "seed"),
     [
         (separated_modes.unequal_widths, 3),
+        (separated_modes.unequal_widths, 20),
         (separated_modes.unequal_widths, 29),
         (separated_modes.unequal_shapes, 2),
         pytest.param(separated_modes.unequal_shapes, 41, marks=pytest.mark.slow),

@@ -16,7 +16,7 @@ from sharpnull.numerics import Bools, Floats
 _MOST_STARTS = 8  # from each kind of scan, by each of two rankings
 _REACHES = [2.5, 4.0, 7.0]  # of a lattice, in asinh of standard deviations
 _UNDER = 3  # standard deviations, within which a point lies under a known peak
-_TOWARD = 0.05  # of the way to a peak
+_TOWARD, _TANGENT = 0.05, 1e-3  # of the way to a peak: to see a valley, and to measure a slope
 _WIDTH = 8.0  # of the starting law of an unbounded variable, in the peak's standard deviations
 _MOVES = 6  # at each temperature
 _KEPT = 0.6  # the effective share of the particles after each cooling
@@ -70,6 +70,8 @@ def promising(
     x = np.vstack([lattice(ranges, peak, budget // 4, rng), _among(known, budget * 3 // 4, rng)])
     logs = f(x)
     starts = np.vstack([apart(x, logs, known), strays(f, x, logs, known, len(x) // 4)])
+    if len(known) > 1:
+        starts = np.vstack([starts, _steepest(f, x, logs, known, len(x) // 4)])
     bumps, heights = [], []
     for axis in range(dim):
         one = Peak(peak.x[[axis]], 0.0, peak.root[[axis]])
@@ -88,6 +90,19 @@ def strays(f: LogDensity, x: Floats, heights: Floats, known: list[Peak], count: 
     for peak in known:
         rows = rows[f(x[rows] + _TOWARD * (peak.x - x[rows])) < heights[rows]]
     return x[rows[:_MOST_STARTS]]
+
+
+def _steepest(f: LogDensity, x: Floats, heights: Floats, known: list[Peak], count: int) -> Floats:
+    """Of so many highest points, those that rise toward their peak the most for their depth.
+
+    A narrower peak may lie on the way, and then no step leads down.
+    """
+    rows = np.argsort(-heights)[: min(count, np.isfinite(heights).sum())]
+    x, heights = x[rows], heights[rows]
+    owners = np.argmax([peak.height - peak.distances(x) ** 2 / 2 for peak in known], axis=0)
+    places, tops = np.array([p.x for p in known]), np.array([p.height for p in known])
+    rises = f(x + _TANGENT * (places[owners] - x)) - heights
+    return x[np.argsort(-rises / (tops[owners] - heights))[:_MOST_STARTS]]
 
 
 def apart(x: Floats, heights: Floats, known: list[Peak]) -> Floats:

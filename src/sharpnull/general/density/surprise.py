@@ -228,6 +228,7 @@ class DensitySurprise(Surprise):
                     continue
                 if last or count > _MOST_COLLAPSED:
                     raise
+                plan = sampler.around(level, plan.tail_only)  # as a fit may go astray by chance
             else:
                 if last or tail.log_error[0] < goal:
                     return tail

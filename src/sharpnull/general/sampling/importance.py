@@ -8,6 +8,7 @@ above the level are *inside* the tangent set, and the others form the *tail*.
 The proposal is a mixture, with a `Component` for each peak. That is a `Transport`, a map from x
 to a z in which the posterior is nearly spherical, and a `Radial` law of log |z|. Directions of z
 are uniform. The level is then nearly a sphere, so the radial law alone can aim points at it.
+Some components have a *stretched* twin, which guards the tails along the axes of z.
 
 1. `Sampler` starts from a normal approximation at each peak. It draws and refits in turn, until
    the weights are even. That gives `bulk`, the proposal for the whole posterior.
@@ -28,12 +29,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy.special import logsumexp, ndtri
 
 from sharpnull.errors import ConvergenceError
 from sharpnull.general.optimise.peaks import Peak, moments
 from sharpnull.numerics import Bools, Floats, Ints
 
-from .transport import Transport
+from .transport import Transport, leaders
 
 # These are by trial, and tests/general/density holds the hard cases.
 # They change the variance and not the mean, as weights are those of the proposal that was used.
@@ -52,11 +54,8 @@ _RESTARTS = ((False, 0.03, 1.2), (True, 0.1, 0.7))
 _TAIL_SHARE, _LEVEL_SHARE, _TEMPERED_SHARE, _INSIDE_SHARE = 0.5, 0.4, 0.05, 0.3
 _AT_LEVEL = 0.1  # the share of the points that count as lying at the level
 _DEFENSIVE_SHARE, _DEFENSIVE_SCALE = 0.06, 0.7  # of a wide piece, which bounds the weights
-_SCOUTS, _HEAVY, _CLUSTERS = (
-    2**14,
-    400,
-    4,
-)  # points, their heaviest, and components to add for those
+_STRETCHES, _STRETCHED_SHARE = np.array([2.0, 4, 10]), 0.2  # see `_stretched`
+_SCOUTS, _HEAVY, _CLUSTERS = 2**14, 400, 4  # points, their heaviest, and components for those
 _EVEN_SHARE = 0.5  # that the peaks divide equally, beside a share of 1 that goes by their masses
 
 # These, by trial too, decide what is refused and what error is reported.
@@ -113,23 +112,36 @@ class Component(NamedTuple):
     transport: Transport
     radial: Radial
     share: float = 1.0  # of the points, relative to the other components'
+    is_stretched: bool = False  # whether each z has one coordinate times one of `_STRETCHES`
 
     def log_density(self, x: Floats) -> Floats:
-        dim = self.transport.dim
-        log_radius, log_det = self.transport.forward(x)
-        log_sphere = math.log(2) + dim / 2 * math.log(math.pi) - math.lgamma(dim / 2)
-        value = self.radial.log_density(log_radius) + log_det - dim * log_radius - log_sphere
+        z, log_det = self.transport.forward(x)
+        square = np.einsum("ij,ij->i", z, z)
+        if self.is_stretched:
+            rest = np.maximum(square[:, None] - z**2, 0)
+            each = [self._at(rest + (z / factor) ** 2) - math.log(factor) for factor in _STRETCHES]
+            value = logsumexp(each, axis=(0, 2)) - math.log(len(_STRETCHES) * z.shape[1]) + log_det
+        else:
+            value = self._at(square) + log_det
         return np.where(np.isnan(value), -np.inf, value)
 
-    def points(self, cube: Floats) -> Floats:
-        """From uniform rows, whose first column gives the radius and the rest the direction."""
-        from scipy.special import ndtri
+    def _at(self, square: Floats) -> Floats:
+        """The log density of an unstretched z, from |z|²."""
+        dim, log_radius = self.transport.dim, np.log(square) / 2
+        log_sphere = math.log(2) + dim / 2 * math.log(math.pi) - math.lgamma(dim / 2)
+        return self.radial.log_density(log_radius) - dim * log_radius - log_sphere
 
-        z = ndtri(cube[:, 1:])
-        log_radius = self.radial.quantile(cube[:, 0])
-        x = self.transport.inverse(z * (np.exp(log_radius) / np.linalg.norm(z, axis=1))[:, None])
+    def points(self, cube: Floats) -> Floats:
+        """From uniform rows, whose columns give the radius, the direction and any stretch."""
+        dim = self.transport.dim
+        z = ndtri(cube[:, 1 : dim + 1])
+        z *= (np.exp(self.radial.quantile(cube[:, 0])) / np.linalg.norm(z, axis=1))[:, None]
+        if self.is_stretched:
+            which, axis = np.divmod((cube[:, -1] * len(_STRETCHES) * dim).astype(int), dim)
+            z[np.arange(len(z)), axis] *= _STRETCHES[which]
+        x, log_radius = self.transport.inverse(z), np.log(np.linalg.norm(z, axis=1))
         # Far out, overflow or rounding can lose a point. It then gets no weight.
-        maps_back = np.abs(self.transport.forward(x)[0] - log_radius) < 0.1
+        maps_back = np.abs(self.transport.log_radius(x) - log_radius) < 0.1
         x[~maps_back] = np.nan
         return x
 
@@ -183,11 +195,10 @@ class Sampler:
         median, spread = math.log(dim) / 2, 1 / math.sqrt(2 * dim)  # of a normal law's log |z|
         wide = Piece(share=0.2, median=median, below=1, above=1)
         radial = Radial([Piece(1, median, spread, spread), wide])
-        mixture = [Component(Transport(p.x, p.root, np.arange(dim)), radial) for p in peaks]
+        mixture = [Component(Transport(p.x, p.root, _order(target, p)), radial) for p in peaks]
         wanted = 2 ** math.ceil(math.log2(_POINTS_A_TERM * mixture[0].transport.terms))
         self._size = min(_MOST_ROUND, max(_LEAST_ROUND, wanted)) * len(peaks)
-        points = draw(target, mixture, self._size, 1, rng)
-        mixture = [Component(Transport(p.x, p.root, _order(p, points)), radial) for p in peaks]
+        points = draw(target, mixture + _stretched(mixture), self._size, 1, rng)
         self._fitted, self._bulk_points = self._adapt(mixture, points, math.inf, 0.0)
         cells = self._by_peak(self._bulk_points)
         self.bulk = _shared(self._fitted, [[cell.log_w for cell in cells]])
@@ -252,7 +263,7 @@ class Sampler:
             stage = level if rounds else max(level, _next_stage(points, stage))
             pairs = zip(mixture, self._by_peak(points), strict=True)
             mixture = [_refit(*pair, stage, lean, onward=stage > level) for pair in pairs]
-            points = draw(self.target, mixture, self._size, 1, self.rng)
+            points = draw(self.target, mixture + _stretched(mixture), self._size, 1, self.rng)
             if stage > level:
                 continue
             tempered = [_tempered(cell, stage)[1] for cell in self._by_peak(points)]
@@ -274,22 +285,23 @@ class Sampler:
         return [Points(*(c[owners == k] for c in points)) for k in range(len(self.peaks))]
 
 
-def _order(peak: Peak, points: Points) -> Ints:
+def _order(target: Target, peak: Peak) -> Ints:
     """The coordinates, first those that most change the spread of the others, as a scale does.
 
-    What the normal approximation leaves of log p is regressed on each coordinate times the
-    others' squares, near the peak and with outliers cut.
+    That is how far the others' curvatures differ, a standard deviation to each side of the peak.
     """
-    scale = np.linalg.norm(peak.root, axis=1)
-    u, _, vt = np.linalg.svd(peak.root / scale[:, None])
-    z = np.linalg.solve(peak.root, (points.x - peak.x).T).T @ (u @ vt).T
-    square = (z**2).sum(axis=1, keepdims=True)
-    rest = points.log_p - peak.height + square[:, 0] / 2
-    near = np.isfinite(rest) & (square[:, 0] < 2 * len(scale) + 4)
-    z, square = z[near], square[near]
-    design = np.hstack([z * (square - z**2), z**3, z, square, np.ones_like(square)])
-    fit = np.linalg.lstsq(design, np.clip(rest[near], -10, 10))[0]
-    return np.argsort(-np.abs(fit[: len(scale)]))
+    dim = len(peak.x)
+    if not leaders(dim):
+        return np.arange(dim)
+    u, _, vt = np.linalg.svd(peak.root / np.linalg.norm(peak.root, axis=1, keepdims=True))
+    steps = u @ vt @ peak.root.T  # whitened, and yet each as near to its own axis as may be
+    centres = peak.x + np.vstack([steps, -steps])
+    moved = centres[:, None] + np.vstack([steps, -steps])
+    ends = target(moved.reshape(-1, dim))[0].reshape(2 * dim, 2, dim)
+    bends = 2 * target(centres)[0][:, None] - ends.sum(axis=1)
+    changes = np.nan_to_num(bends[:dim] - bends[dim:], posinf=0, neginf=0)
+    np.fill_diagonal(changes, 0)
+    return np.argsort(-np.abs(changes).sum(axis=1))
 
 
 def _next_stage(points: Points, stage: float) -> float:
@@ -328,11 +340,12 @@ def _refit(old: Component, points: Points, level: float, lean: float, onward: bo
     x, log_target, weights = points.x[used], log_target[used], weights[used]
     transport, misfit = old.transport.fitted(x, log_target, weights)
     for reverse, poor, margin in _RESTARTS:
-        if misfit > poor:
+        # A funnel's tails are too heavy for the covariance from which a fresh start whitens.
+        if misfit > poor and (reverse or not transport.has_funnel):
             fresh = old.transport.restarted(x, weights, reverse).fitted(x, log_target, weights)
             if fresh[1] < margin * misfit:
                 transport, misfit = fresh
-    pieces = _piece(1, transport.forward(points.x)[0], log_w)
+    pieces = _piece(1, transport.log_radius(points.x), log_w)
     if pieces and onward:
         pieces.append(Piece(share=0.5, median=pieces[0].median + 0.5, below=0.3, above=1.0))
     return _defensive(transport, pieces) if pieces else old
@@ -342,7 +355,7 @@ def _aimed(old: Component, points: Points, level: float, tail_only: bool) -> Com
     """With its radii spent at the level, and on each side of it that is wanted."""
     if len(points.x) < _LEAST_POINTS:
         return old
-    radii, log_w = old.transport.forward(points.x)[0], points.log_w
+    radii, log_w = old.transport.log_radius(points.x), points.log_w
     inside, gap = points.log_s > level, np.abs(points.log_s - level)
     close = gap <= np.quantile(gap, _AT_LEVEL)
     pieces = _piece(_TAIL_SHARE, radii, np.where(inside, -np.inf, log_w))
@@ -387,7 +400,16 @@ def _shared(mixture: list[Component], masses: list[list[Floats]]) -> list[Compon
     logs = np.array([[np.logaddexp.reduce(w, initial=-1e300) for w in row] for row in masses])
     shares = np.exp(logs - logs.max(axis=1, keepdims=True))
     shares = (shares / shares.sum(axis=1, keepdims=True)).mean(axis=0) + _EVEN_SHARE / len(mixture)
-    return [c._replace(share=share) for c, share in zip(mixture, shares.tolist(), strict=True)]
+    mixture = [c._replace(share=share) for c, share in zip(mixture, shares.tolist(), strict=True)]
+    return mixture + _stretched([c for c in mixture if c.transport.has_funnel])
+
+
+def _stretched(mixture: list[Component]) -> list[Component]:
+    """Twins that reach far along each axis, where uniform directions all but never point.
+
+    A map that is fitted to the bulk may cut one coordinate's tail short, and no weight shows it.
+    """
+    return [c._replace(share=c.share * _STRETCHED_SHARE, is_stretched=True) for c in mixture]
 
 
 def draw(
@@ -401,7 +423,7 @@ def draw(
     counts = np.maximum(size / scrambles * shares / shares.sum(), 1).astype(int)
     blocks = []
     for component, each in zip(mixture, counts.tolist(), strict=True):
-        engines = (qmc.Sobol(dim + 1, rng=rng) for _ in range(scrambles))
+        engines = (qmc.Sobol(dim + 1 + component.is_stretched, rng=rng) for _ in range(scrambles))
         cube = np.vstack([e.random_base2((each - 1).bit_length())[:each] for e in engines])
         blocks.append(component.points(cube + _HALF_CELL).reshape(scrambles, each, dim))
     x = np.concatenate(blocks, axis=1).reshape(-1, dim)
@@ -420,7 +442,7 @@ def log_mixture(mixture: list[Component], shares: Floats | Ints, x: Floats) -> F
 def innermost(points: Points, marked: Bools, mixture: list[Component]) -> Floats | None:
     """The marked point of least radius, unless the weight beyond it is negligible."""
     radii = np.fmin.reduce(
-        [part.transport.forward(points.x)[0] for part in mixture], initial=np.inf
+        [part.transport.log_radius(points.x) for part in mixture], initial=np.inf
     )
     inner = np.flatnonzero(marked)[radii[marked].argmin()]
     beyond = np.logaddexp.reduce(points.log_w[radii >= radii[inner]], initial=-np.inf)

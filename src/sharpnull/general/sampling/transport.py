@@ -19,7 +19,8 @@ from sharpnull.numerics import Floats, Ints
 # These, and the damping of the fit, are by trial on tests/general/density.
 MAX_TERMS = 640  # which bounds the cost of a fit; past it, only the first coordinates move others
 _BEND = 3.0  # where the tails begin, in standard deviations
-_EASED = 20  # and where a coordinate's effect on the spread of others levels off
+_CAP = 30  # and where a coordinate's effect on the others levels off
+_STEEP = 0.25  # a funnel as steep as that of a mean and a sigma from eight values
 _RIDGE = 1e-3  # the penalty on the squares of the terms
 _MOST_STEPS, _LEAST_GAIN = 12, 0.03  # of a fit, and the share of the loss that one must gain
 
@@ -36,13 +37,18 @@ class _Pass(NamedTuple):
     log_det: Floats
 
 
-def _eased(v: Floats) -> Floats:
-    """Nearly v in the bulk, but bounded: a slight funnel must not wreck a heavy tail."""
-    return v / np.hypot(1, v / _EASED)
+def _capped(v: Floats) -> Floats:
+    """In a heavy tail, the slightest slope or funnel would else wreck the other coordinates."""
+    return np.clip(v, -_CAP, _CAP)
 
 
 def _bounded(log_scale: Floats) -> Floats:
     return np.clip(log_scale, -40, 40)  # far from overflow
+
+
+def leaders(dim: int) -> int:
+    """How many of the first coordinates move those after them."""
+    return max(0, (MAX_TERMS // dim - 5) // 3)
 
 
 class Transport:
@@ -59,8 +65,7 @@ class Transport:
         self._root = upper.T * np.sign(np.diag(upper))
         self._whiten = np.linalg.inv(self._root)
         self._log_det = -float(np.log(np.diag(self._root)).sum())
-        width = max(0, (MAX_TERMS // dim - 5) // 3)
-        self._links = np.nonzero(np.tri(dim, k=-1) * (np.arange(dim) < width))
+        self._links = np.nonzero(np.tri(dim, k=-1) * (np.arange(dim) < leaders(dim)))
         self.terms = 5 * dim + 3 * len(self._links[0])
         self._set(np.zeros(self.terms))
 
@@ -84,10 +89,10 @@ class Transport:
         return (x - self._centre)[:, self._order] @ self._whiten.T
 
     def _pass(self, v: Floats) -> _Pass:
-        a, b, eased = self._a, self._b, _eased(v)
-        log_shrink = -_bounded(self._log_scale + eased @ self._funnels.T)
+        a, b, capped = self._a, self._b, _capped(v)
+        log_shrink = -_bounded(self._log_scale + capped @ self._funnels.T)
         shrink = np.exp(log_shrink) / _BEND
-        y = (v - self._shift - v @ self._slopes.T - eased**2 @ self._curves.T) * shrink
+        y = (v - self._shift - capped @ self._slopes.T - capped**2 @ self._curves.T) * shrink
         w = np.arcsinh(y)
         right, left = np.exp(a * w), np.exp(-b * w)
         gain = self._k / (a + b)
@@ -96,9 +101,17 @@ class Transport:
         return _Pass(y, shrink, w, right, left, z, slopes.sum(axis=1) + self._log_det)
 
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
-        """log |z| and log det dz/dx, by row."""
+        """z and log det dz/dx, by row."""
         at = self._pass(self._standard(x))
-        return np.log(np.einsum("ij,ij->i", at.z, at.z)) / 2, at.log_det
+        return at.z, at.log_det
+
+    def log_radius(self, x: Floats) -> Floats:
+        z = self.forward(x)[0]
+        return np.log(np.einsum("ij,ij->i", z, z)) / 2
+
+    @property
+    def has_funnel(self) -> bool:
+        return bool(np.abs(self._funnels).max() > _STEEP)
 
     def inverse(self, z: Floats) -> Floats:
         a, b = self._a, self._b
@@ -112,12 +125,13 @@ class Transport:
             if not (np.abs(step) > 1e-6).any():
                 break
         v = np.asfortranarray(_BEND * np.sinh(np.copysign(w, z)))
-        eased = np.empty_like(v)
+        capped = np.empty_like(v)
         for j in range(self.dim):
-            log_scale = _bounded(self._log_scale[j] + eased[:, :j] @ self._funnels[j, :j])
-            v[:, j] = v[:, j] * np.exp(log_scale) + self._shift[j] + v[:, :j] @ self._slopes[j, :j]
-            v[:, j] += eased[:, :j] ** 2 @ self._curves[j, :j]
-            eased[:, j] = _eased(v[:, j])
+            earlier = capped[:, :j]
+            log_scale = _bounded(self._log_scale[j] + earlier @ self._funnels[j, :j])
+            v[:, j] = v[:, j] * np.exp(log_scale) + self._shift[j]
+            v[:, j] += earlier @ self._slopes[j, :j] + earlier**2 @ self._curves[j, :j]
+            capped[:, j] = _capped(v[:, j])
         x = np.empty(z.shape)
         x[:, self._order] = v @ self._root.T
         return x + self._centre
@@ -135,8 +149,8 @@ class Transport:
         by_a = at.right * (pull * gain * at.w + (1 + a * at.w) / slope) - by_k / (a + b)
         by_b = at.left * (pull * gain * at.w + (1 - b * at.w) / slope) - by_k / (a + b)
         i, j = self._links
-        eased, pushes = _eased(v)[:, j], by_shift[:, i]
-        links = [pushes * v[:, j], pushes * eased**2, by_scale[:, i] * eased]
+        capped, pushes = _capped(v)[:, j], by_shift[:, i]
+        links = [pushes * capped, pushes * capped**2, by_scale[:, i] * capped]
         return np.hstack([by_shift, by_scale, a * by_a, b * by_b, by_k, *links])
 
     def fitted(self, x: Floats, log_density: Floats, weights: Floats) -> tuple[Transport, float]:
