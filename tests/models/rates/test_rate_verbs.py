@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import sharpnull as sn
-from sharpnull.models.rates.pivots import _METHODS
+from sharpnull.models.rates.model import _METHODS
 
 counts = st.one_of(st.integers(0, 5), st.integers(0, 300), st.integers(0, 10**6))
 

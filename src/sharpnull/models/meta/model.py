@@ -43,18 +43,21 @@ from sharpnull.numerics.special import log_gamma_tail
 
 from .measures import Counted, Measured, SomeRows, counted, measured
 from .studies import (
+    Box,
     NormalMixture,
     QProfile,
+    RandomEffectsSurprise,
     Studies,
     WidenedQProfile,
     berger_deely,
+    box_of,
+    contrast_of,
     is_balanced,
     log_averaged_p,
     log_box,
     pooled,
     tau_law,
 )
-from .surprise import Box, RandomEffectsSurprise, box_of, contrast_of
 
 if TYPE_CHECKING:
     from sharpnull.models.implied import Implied

@@ -40,13 +40,15 @@ from sharpnull.numerics import EPS, Floats, Ints
 from sharpnull.numerics.sampling import Seed, batches
 
 from .fisher import CorrelationTest, FisherZ, tail_of_correlation, true_correlations
-from .scatter import MAX_COLUMNS, Scatter, bartlett
 from .space import Margin, NormalSpace, on_margin, space_of
 from .surprise import (
+    MAX_COLUMNS,
     CorrelationSurprise,
     NormalSurprise,
     RankingSurprise,
+    Scatter,
     WishartKernel,
+    bartlett,
     cholesky_where_valid,
     face_of,
     structure_of,

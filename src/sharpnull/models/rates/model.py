@@ -1,39 +1,52 @@
-"""One Poisson rate and two: their record, posterior, predictions and Bayes factors."""
+"""One Poisson rate and two: their record, Bayesian answers, confidence functions and surprise.
+
+The surprise is rate^a exp(-t rate) for each group. For confidence functions, a Poisson count is
+binomial in a vast number of trials. Given the total of two counts, the first is binomial, and its
+odds are the ratio of their means.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sharpnull.display import show
-from sharpnull.distributions.conjugate import LogBeta, tolerance_at
+from sharpnull.display import Interval, show
+from sharpnull.distributions.conjugate import VAST, LogBeta, shared_limits, tolerance_at
 from sharpnull.distributions.laws import Law
-from sharpnull.distributions.pivots import Pivoted
-from sharpnull.errors import DataError, shorten
+from sharpnull.distributions.pivots import LOG_2, Pivot, Pivoted, choose
+from sharpnull.distributions.tails import Statistic
+from sharpnull.errors import DataError, OptionError, shorten
 from sharpnull.general.bayes_factors import LogBayesFactor, improper, predicts_nothing
 from sharpnull.general.designs import CoverageOptions, Coverages, Growth, PowerOptions, Powers
 from sharpnull.general.null_laws import CalibrationOptions, NullLaw, PriorPredictive
-from sharpnull.hypothesis.expression import variable
+from sharpnull.general.optimise.objective import Fit, Objective
+from sharpnull.general.surprise import FEW_EXPECTED, unscaled
+from sharpnull.general.tests import LIKELIHOOD_METHODS
+from sharpnull.hypothesis.expression import Expression, variable
 from sharpnull.hypothesis.parsed import Hypothesis
-from sharpnull.hypothesis.polyhedron import plane
+from sharpnull.hypothesis.polyhedron import Face, plane
 from sharpnull.hypothesis.quantity import Quantity, scales_in
 from sharpnull.hypothesis.scalar import ScalarHypothesis
 from sharpnull.hypothesis.space import ABOVE_ZERO, ParameterSpace
 from sharpnull.model import Designs, first, place
-from sharpnull.models.conjugate import ConjugateModel
+from sharpnull.models.conjugate import ConjugateModel, ConjugateSurprise
+from sharpnull.models.counts.cells import SHARE
 from sharpnull.models.counts.checks import Counts, check
+from sharpnull.models.counts.proportions import METHODS
 from sharpnull.models.gamma_priors import Gammas, describe_gammas, gamma_parameters
 from sharpnull.models.nonconjugate.model import AnyPrior
 from sharpnull.models.nonconjugate.priors import as_nonconjugate
-from sharpnull.numerics import Floats, Ints
+from sharpnull.numerics import Bools, Floats, Ints
+from sharpnull.numerics.beta import log_beta_cdf
+from sharpnull.numerics.factors import Factors, excess_roots
+from sharpnull.numerics.roots import invert
 from sharpnull.numerics.special import poisson_deficits
-
-from .pivots import difference_pivot, rate_pivot, subtracted_multiple
-from .surprise import RateSurprise
+from sharpnull.numerics.standardised import are_enough
 
 LEAST_EXPOSURE, MAX_EXPOSURE = 1e-100, 1e100
 
@@ -42,6 +55,11 @@ _ONE = ParameterSpace({"rate": ABOVE_ZERO})
 _TWO = ParameterSpace({"rate1": ABOVE_ZERO, "rate2": ABOVE_ZERO})
 _TWO.derive("rate_ratio", variable(0) / variable(1))
 _TWO.usual = "rate_ratio"
+# Each method for a rate, and its counterpart for a proportion. The default is first.
+_SAME = ("midp", "exact", "minlike", "minlike-midp", "blaker", "likelihood", "jeffreys")
+_METHODS = {name: name for name in _SAME} | {"score": "wilson", "wald": "logit"}
+_MOST_MELDED = 100_000  # events, past which the likelihood serves as well
+_NEAR_ZERO = 1e-100
 
 
 class RateModel(ConjugateModel):
@@ -344,3 +362,228 @@ def _log_gain(prior: tuple[float, float], x: Floats, t: Floats, log_rate: Floats
     laws = (LogBeta.gamma(prior[0] + k * x, prior[1] + k * t) for k in (1, 0))
     after, before = (law.log_density(law.data, log_rate) for law in laws)
     return after - before
+
+
+def rate_pivot(x: Floats, t: Floats, groups: list[int], method: str | None) -> Pivoted:
+    """For one group's rate, or the ratio of two, from rows of counts x and exposures t."""
+    method = choose(method, _METHODS, "a rate")
+    cells, exposures = np.full((2, len(x), 2), VAST)
+    cells[:, : len(groups)] = x[:, groups]
+    exposures[:, : len(groups)] = t[:, groups]
+    shift = np.log(exposures[:, 1] / exposures[:, 0])
+    found = Shifted(method, METHODS[SHARE][_METHODS[method]](_METHODS[method], cells), shift)
+    found.tolerance = tolerance_at(x)
+
+    def estimate() -> Floats:
+        with np.errstate(all="ignore"):
+            rates = cells / exposures
+            return np.log(rates[:, 0] / rates[:, 1])
+
+    return Pivoted(found, estimate)
+
+
+def subtracted_multiple(base: Expression) -> float:
+    """It is above 0 if the base is the first rate less that multiple of the second."""
+    return -float(base.terms.get(1, 0)) if base.is_linear and 0 in base.terms else 0
+
+
+def difference_pivot(x: Floats, t: Floats, base: Expression, method: str | None) -> Pivoted | None:
+    """For the first rate less a multiple of the second."""
+    weight = subtracted_multiple(base)
+    if weight <= 0 or x.max() > _MOST_MELDED or method in LIKELIHOOD_METHODS:
+        return None
+    method = choose(method, ("midp", "exact", *LIKELIHOOD_METHODS), "a difference of rates")
+    exposures = t / [1, weight]
+    return Pivoted(Difference(method, x, exposures), lambda: x / exposures @ [1, -1])
+
+
+class Shifted(Pivot):
+    """Another pivot, at t less a shift. A row holds its data and then the shift."""
+
+    def __init__(self, method: str, inner: Pivot, shift: Floats) -> None:
+        self.method, self.inner, self.has_cdf = method, inner, inner.has_cdf
+        self.data = np.column_stack([inner.data, shift])
+
+    def log_tail(self, data: Floats, t: Floats, side: int) -> Floats:
+        return self.inner.log_tail(data[:, :-1].copy(), t - data[:, -1], side)
+
+    def statistic(self, data: Floats, t: Floats) -> Statistic | None:
+        return self.inner.statistic(data[:, :-1].copy(), t - data[:, -1])
+
+    def log_two_sided(self, data: Floats, t: Floats) -> Floats:
+        return self.inner.log_two_sided(data[:, :-1].copy(), t - data[:, -1])
+
+    def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
+        inner = shared_limits(self.inner.quantile, data[:, :-1].copy(), log_share, side)
+        return inner + data[:, -1]
+
+    def median(self, data: Floats) -> Floats:
+        return self.inner.median(data[:, :-1].copy()) + data[:, -1]
+
+    def counternull(self, data: Floats, t: Floats) -> Floats:
+        return self.inner.counternull(data[:, :-1].copy(), t - data[:, -1]) + data[:, -1]
+
+
+class Difference(Pivot):
+    """Two rates' exact curves, melded as those of two proportions are. A row is (x1, t1, x2, t2).
+
+    The mid-P curve is the mean of the two exact ones. At 0 it is that of the ratio at 1.
+    """
+
+    tolerance = 1e-9
+
+    def __init__(self, method: str, counts: Floats, exposures: Floats) -> None:
+        self.method, self.data = method, np.dstack([counts, exposures]).reshape(-1, 4)
+
+    def _tail(self, row: list[float], t: float) -> float:
+        x1, t1, x2, t2 = row
+        exact = _log_tails(x1, t1, x2 + 1, t2, t)[0]
+        if self.method == "exact":
+            return exact
+        return float(np.logaddexp(exact, _log_tails(x1 + 1, t1, x2, t2, t)[0])) - LOG_2
+
+    def log_tail(self, data: Floats, t: Floats, side: int) -> Floats:
+        rows = (data if side > 0 else np.roll(data, 2, axis=1)).tolist()
+        return np.array(list(map(self._tail, rows, (side * t).tolist())), float)
+
+    def _limit(self, row: list[float], log_share: float) -> float:
+        x1, t1, x2, t2 = row
+        centre, spread = x1 / t1 - x2 / t2, math.hypot((x1 + 1) ** 0.5 / t1, (x2 + 1) ** 0.5 / t2)
+        z = invert(lambda z: self._tail(row, centre + spread * z), log_share, 0.0, 1.0)
+        return centre + spread * z
+
+    def quantile(self, data: Floats, log_share: Floats, side: int) -> Floats:
+        rows = (data if side > 0 else np.roll(data, 2, axis=1)).tolist()
+        return side * np.array(list(map(self._limit, rows, log_share.tolist())), float)
+
+    def median(self, data: Floats) -> Floats:
+        midp = Difference("midp", data[:, ::2], data[:, 1::2])
+        return midp.quantile(data, np.full(len(data), -LOG_2), 1)
+
+
+def _log_tails(a: float, t1: float, b: float, t2: float, t: float) -> tuple[float, float]:
+    """log P(D ≤ t) and log P(D > t), for D = Gamma(a) / t1 - Gamma(b) / t2 and whole shapes.
+
+    For t ≥ 0, D > t where a Poisson and a negative binomial count add to less than a.
+    """
+    from scipy.special import gammaln, xlogy
+
+    if t < 0:
+        return _log_tails(b, t2, a, t1, -t)[::-1]
+    if a == 0 or t1 * t == math.inf:
+        return 0.0, -math.inf
+    k, odds = np.arange(a), math.log(t1 / t2)
+    poisson = xlogy(k, t1 * t) - t1 * t - gammaln(k + 1)
+    other, beyond = np.where(k == 0, 0.0, -np.inf), -math.inf
+    if b:
+        other = gammaln(b + k) - gammaln(b) - gammaln(k + 1) + k * odds
+        other, beyond = other - (b + k) * np.logaddexp(0, odds), log_beta_cdf(a, b, odds)
+    at_least = np.logaddexp.accumulate(np.append(beyond, other[:0:-1]))
+    alone = log_beta_cdf(a, VAST, math.log(t1 * t / VAST)) if t1 * t / VAST else -math.inf
+    below = np.logaddexp.reduce(poisson + at_least, initial=alone)
+    above = np.logaddexp.reduce(poisson + np.logaddexp.accumulate(other)[::-1])
+    return min(float(below), 0.0), min(float(above), 0.0)
+
+
+class RateSurprise(ConjugateSurprise):
+    closed = True
+    irregular = FEW_EXPECTED
+
+    def __init__(
+        self,
+        model: ConjugateModel,
+        counts: Floats,
+        exposures: Floats,
+        prior: Gammas,
+        reference: Any,
+    ) -> None:
+        self.model, self.space, self._exposures = model, model.space, exposures
+        groups = model.space.size
+        if isinstance(reference, str | None):
+            self.name = reference or "flat"
+            given = prior.pairs if self.name == "prior" else self.name
+            self._reference = gamma_parameters(given, groups, "reference")
+        else:
+            self._reference = gamma_parameters(reference, groups, "reference")
+            self.name = describe_gammas(self._reference)
+        self.a, self.t = counts, exposures
+        if prior != self._reference:
+            shapes, rates = np.subtract(prior, self._reference)
+            self.a, self.t = self.a + shapes, self.t + rates
+            if (light := (self.t <= 0).any(axis=1)).any():
+                raise OptionError(
+                    f"the reference {self.name} falls faster than the posterior"
+                    f"{model.locate(light)}, so the surprise has no maximum; give it a "
+                    "smaller rate, or use reference='prior'"
+                )
+
+    @cached_property
+    def factors(self) -> Factors:
+        return Factors.of_rates(self.a, self._reference.rates / self.t, self._reference.shapes)
+
+    @property
+    def sharpness(self) -> Floats:
+        return np.sqrt(np.abs(self.a).sum(axis=1))
+
+    @cached_property
+    def objective(self) -> Objective:
+        a, t = self.a, self.t
+        sizes, signed = np.maximum(a, 0.5), a.min(axis=1, keepdims=True) < 0
+        return Objective(
+            lambda theta, rows: poisson_deficits(a[rows], t[rows] * theta),
+            (sizes / t)[:, None],
+            np.eye(self.space.size) / np.sqrt(sizes)[:, None],
+            lambda theta, rows: t[rows] * theta - a[rows],
+            np.where(signed, np.nan, a / t),
+            convex=not signed.any(),
+        )
+
+    def log_normalised(self, theta: Floats) -> Floats:
+        from scipy.special import gammaln, xlogy
+
+        def log_volume(shapes: Floats, rates: Floats) -> float:
+            return float((gammaln(shapes) - shapes * np.log(rates)).sum())
+
+        shapes, rates = np.array(self._reference)
+        if self.name != "flat" and not (shapes.all() and rates.all()):
+            raise unscaled(self.name)
+        scale = 0.0 if self.name == "flat" else log_volume(shapes, rates)
+        logs = (xlogy(self.a[0], theta) - self.t[0] * theta).sum(axis=1)
+        return logs + scale - log_volume(self.a[0] + shapes, self.t[0] + rates)
+
+    def stationary(self, face: Face) -> list[Fit]:
+        a, t = self.a, self.t
+        matrix, offset = face.affine
+        slope = matrix[0, 1] if len(matrix) > 1 else 0.0
+        if not slope:
+            return [self._at(face.place(np.maximum(a, 0) / t))]
+        # rate1 = offset + slope rate2
+        line, total, cost = matrix[:, 1], a[:, 0] + a[:, 1], t @ matrix[:, 1]
+        if not offset[0]:
+            rate2 = np.maximum(total, _NEAR_ZERO * (a[:, 0] != 0)) / cost
+            fit = self._at(rate2[:, None] * line)
+            fit.deficit[total < 0] = -np.inf
+            return [fit]
+        square, linear = cost * slope, cost * offset[0] - slope * total
+        constant = -a[:, 1] * offset[0]
+        half = -(linear + np.copysign(np.sqrt(linear**2 - 4 * square * constant), linear)) / 2
+        return [
+            self._at(offset + root[:, None] * line) for root in (half / square, constant / half)
+        ]
+
+    def _at(self, theta: Floats) -> Fit:
+        deficit = poisson_deficits(self.a, self.t * theta)
+        if self.a.min(initial=0) >= 0:
+            deficit[deficit < 1e-31 * self.a.sum(axis=1)] = 0.0  # the mode, but for rounding
+        return Fit(theta, deficit, np.zeros(len(theta)))
+
+    def is_regular(self, fit: Fit) -> Bools:
+        return are_enough(self._exposures * fit.theta)
+
+    def tangent_sets(self, fit: Fit) -> list[list[Interval]]:
+        a, t, level = self.a[:, 0], self.t[:, 0], fit.deficit
+        with np.errstate(all="ignore"):
+            w = excess_roots(level / a)  # log(rate / mode)
+            ends = np.where(a > 0, a / t * np.exp(w), [np.zeros(len(a)), fit.theta[:, 0]])
+        ends[:, level == np.inf] = [[0.0], [np.inf]]
+        return [[Interval(low, high)] if low < high else [] for low, high in ends.T.tolist()]
