@@ -1,7 +1,4 @@
-"""BGEN, read by the library of that name. A dosage counts only where it is near a call.
-
-Its .sample file has a header, a line of types, and a line a sample.
-"""
+"""BGEN, read by the library of that name. A dosage counts only where it is near a call."""
 
 import re
 import sqlite3
@@ -15,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from sharpnull.errors import FileError, require, shorten
 from sharpnull.genetics.kernels.dosages import NO_CALL, diploid_calls, hard_calls, tally_calls
@@ -31,7 +27,6 @@ from .source import CallOptions, TableOptions
 
 _CALLS = 2**22  # in a piece
 _LAST_POSITION = 2**32
-_NAMES = {"sex": "SEX", "father": "PAT", "mother": "MAT"}
 
 
 @dataclass(frozen=True)
@@ -100,7 +95,7 @@ class BgenCohort(Cohort):
             if ids is None:
                 self.notes.append(f"{self.name} names no samples, so they are numbered from 1.")
             return {"IID": [str(name).strip() for name in ids or range(1, size + 1)]}
-        from .bgen import read_oxford
+        from .oxford import read_oxford
 
         people = read_oxford(path, tables)
         family = people["FID"] if "FID" in people.columns else people["IID"]
@@ -217,17 +212,3 @@ class BgenCohort(Cohort):
         if not "".join(fields).isprintable():
             fields = [re.sub(r"[\x00-\x1f]", " ", field) for field in fields]
         return "\t".join(fields) + "\n"
-
-
-def read_oxford(path: Path, options: TableOptions) -> pl.DataFrame:
-    """Under PLINK's names. As in plink2, ID_1 and ID_2 are the family and the sample."""
-    cells = options._replace(sheet=None).read(path, header=False).frame
-    names = [str(name) for name in cells.row(0)]
-    if len(cells) < 3 or cells[1, 0] != "0" or len(set(names)) < len(names):
-        raise FileError(
-            f"{path} is no Oxford .sample file, which has a line of distinct names, a line of "
-            "types that starts with 0, and then a line for each sample"
-        )
-    ids = ["FID", "IID"] if len(names) > 1 and names[1].upper() == "ID_2" else ["IID"]
-    cells.columns = [*ids, *(_NAMES.get(name.lower(), name) for name in names[len(ids) :])]
-    return cells[2:]

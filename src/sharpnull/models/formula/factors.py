@@ -6,7 +6,6 @@ columns and their names are formulaic's.
 """
 
 import ast
-import inspect
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,12 +15,10 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from formulaic.transforms import TRANSFORMS
 
 from sharpnull.display import progress
 from sharpnull.errors import DataError, shorten
 from sharpnull.numerics import Bools, Floats, Ints
-from sharpnull.numerics.frequencies import quantiles
 
 from .parse import CODINGS, ELEMENTWISE, STATEFUL, Factor, refuse
 
@@ -315,7 +312,7 @@ class _Walker(NamedTuple):
         _check_settings(name, settings, options)
         state = self.state.setdefault(node, {})
         if self.frequencies is not None:
-            from .factors import state_of
+            from .repeats import state_of
 
             state |= state_of(name, _numbers(column), self.frequencies, settings, options)
         return TRANSFORMS[name](_numbers(column), *settings, **options, _state=state)
@@ -426,36 +423,3 @@ def _factor_columns(value: Value, reduced: bool) -> list[tuple[str, Floats]]:
     if isinstance(value, Basis):
         return list(value.columns.items())[1 if reduced else 0 :]
     return [("", value)]
-
-
-def state_of(
-    name: str, x: Floats, frequencies: Floats, settings: list[Any], options: dict[str, Any]
-) -> dict[str, Any]:
-    """formulaic's state for the rows as they stand, with each mean and quantile taken anew."""
-    transform, total = TRANSFORMS[name], frequencies.sum()
-    state: dict[str, Any] = {}
-    transform(x, *settings, **options, _state=state)
-    given = inspect.signature(transform).bind(x, *settings, **options).arguments
-    if "center" in state:
-        if given.get("center", True) is True:
-            state["center"] = x @ frequencies / total
-        if name != "center" and given.get("scale", given.get("rescale", True)) is True:
-            squares = (x - (state["center"] or 0)) ** 2 @ frequencies
-            state["scale"] = np.sqrt(squares / (total - state["ddof"]))
-    elif "alpha" in state:  # the three-term recurrence of orthogonal polynomials
-        alpha, norms, before, own = state["alpha"], state["norms2"], 0 * x, np.ones(len(x))
-        for k in range(len(norms)):
-            norms[k] = own**2 @ frequencies
-            alpha[k] = (x * own**2) @ frequencies / norms[k]
-            before, own = own, (x - alpha[k]) * own - norms[k] / norms.get(k - 1, 1) * before
-    elif name == "bs" and given.get("df"):
-        knots, ends = state["knots"], given.get("degree", 3) + 1
-        within = (x >= knots[0]) & (x <= knots[-1]) | (given.get("extrapolation") == "extend")
-        shares = np.linspace(0, 1, len(knots) - 2 * ends + 2)[1:-1]
-        knots[ends:-ends] = quantiles(x[within], frequencies[within], shares).tolist()
-    elif given.get("constraints") == "center":
-        free = transform(x, *settings, **options, _state=state | {"constraints": None})
-        state["constraints"] = np.array(
-            [[column @ frequencies / total for column in free.values()]]
-        )
-    return state
