@@ -17,8 +17,14 @@ from .counts.checks import MAX_COUNT
 from .formula.columns import Column, with_whole_levels
 from .formula.design import Design
 from .formula.factors import Category
-from .likelihoods.binomial import BinomialLoss, Cloglog, Logit, Probit
-from .likelihoods.counts import NegativeBinomialLoss, PoissonLoss
+from .likelihoods.counts import (
+    BinomialLoss,
+    Cloglog,
+    Logit,
+    NegativeBinomialLoss,
+    PoissonLoss,
+    Probit,
+)
 from .likelihoods.model import SmoothModel, is_weak
 from .likelihoods.ordinal import OrdinalLoss
 from .likelihoods.priors import THETA

@@ -1,10 +1,16 @@
-"""A PyMC or Bambi model as a density."""
+"""A PyMC or Bambi model as a density.
+
+A Bambi model's parameters differ from the variables of the PyMC model inside it. Bambi centres its
+predictors and moves the intercept back in the fit, leaves the standardised group effects out of
+the fit, and orders the axes in its own way.
+"""
 
 import math
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +20,7 @@ from sharpnull.hypothesis.space import Domain
 from sharpnull.models.density import Density
 from sharpnull.numerics import Floats
 
-from . import bambi, charts
+from . import charts
 from .charts import Chart
 from .fitted import Fitted, Program, Terms, extra_terms, unsupported
 
@@ -22,6 +28,64 @@ from .fitted import Fitted, Program, Terms, extra_terms, unsupported
 _USUAL_TRANSFORMS = ("log", "logodds", "interval", "simplex", "ordered", "zerosum")
 _OTHER_STEPS = ("accept", "nstep_in")  # Metropolis and Slice move on from where NUTS stored lp
 Dims = dict[str, tuple[str, ...]]  # by variable
+
+
+def _is_bambi(model: object) -> bool:
+    bambi = sys.modules.get("bambi")
+    return bambi is not None and isinstance(model, bambi.Model)
+
+
+class _Centring(NamedTuple):
+    """For each intercept, the mean of the columns of each term beside it."""
+
+    means: Mapping[str, Mapping[str, Floats]]
+
+    def __call__(self, values: dict[str, Floats]) -> dict[str, Floats]:
+        """Rows of Bambi's parameters as PyMC's variables."""
+        centred = dict(values)
+        for intercept, terms in self.means.items():
+            shape = values[intercept].shape
+            for term, means in terms.items():
+                slopes = values[term].reshape(shape[0], len(means), -1)
+                centred[intercept] = centred[intercept] + (means @ slopes).reshape(shape)
+        return centred
+
+
+def _term_name(term: Any) -> str:
+    return str(term.alias or term.name)
+
+
+def _components(model: Any) -> list[Any]:
+    return list(model.distributional_components.values())
+
+
+def _centring_of(model: Any) -> _Centring:
+    means = {}
+    for component in _components(model):
+        if model.center_predictors and component.intercept_term and component.common_terms:
+            means[_term_name(component.intercept_term)] = {
+                _term_name(term): np.atleast_1d(np.mean(term.data, axis=0, dtype=float))
+                for term in component.common_terms.values()
+            }
+    return _Centring(means)
+
+
+def _in_bambi_order(dims: tuple[str, ...], coords: list[str]) -> tuple[str, ...]:
+    """A variable's dimensions as the fit has them: as declared in the model, with groups last."""
+    return tuple(sorted(dims, key=lambda dim: (dim.endswith("__factor_dim"), coords.index(dim))))
+
+
+def _with_offsets(model: Any, posterior: Any) -> Any:
+    """The draws, with each group effect over its standard deviation where that was sampled."""
+    offsets = {}
+    for component in _components(model):
+        for term in component.group_specific_terms.values():
+            name = _term_name(term)
+            sigma = f"{name}_{term.hyperprior_alias.get('sigma', 'sigma')}"
+            is_sampled = f"{name}_offset" in model.backend.model.named_vars
+            if is_sampled and name in posterior and sigma in posterior:
+                offsets[f"{name}_offset"] = posterior[name] / posterior[sigma]
+    return posterior.assign(offsets)
 
 
 def from_pymc(model: Any, fit: Any = None) -> Density:
@@ -64,7 +128,7 @@ def from_pymc(model: Any, fit: Any = None) -> Density:
     0.0608
     """
     pm = require("pymc", "pymc", "from_pymc")
-    outer = model if bambi.is_bambi(model) else None
+    outer = model if _is_bambi(model) else None
     if outer:
         if not outer.built:
             outer.build()
@@ -77,16 +141,16 @@ def from_pymc(model: Any, fit: Any = None) -> Density:
         raise DataError("the model has no free variable; give one with a prior on a parameter")
     shown = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
     if outer:
-        shown = {name: bambi.in_order(dims, list(model.coords)) for name, dims in shown.items()}
-        program = _program("Bambi", model, shown, bambi.centring_of(outer))
+        shown = {name: _in_bambi_order(dims, list(model.coords)) for name, dims in shown.items()}
+        program = _program("Bambi", model, shown, _centring_of(outer))
         if outer.response_component.term.is_weighted:
             program = program._replace(simulate="a weighted response has no law to draw from")
     else:
-        program = _program("PyMC", model, shown, bambi.Centring({}))
+        program = _program("PyMC", model, shown, _Centring({}))
     posterior = getattr(fit, "posterior", fit)
     if hasattr(posterior, "data_vars"):
         posterior = posterior.to_dataset() if hasattr(posterior, "children") else posterior
-        posterior = _transposed(bambi.with_offsets(outer, posterior) if outer else posterior, shown)
+        posterior = _transposed(_with_offsets(outer, posterior) if outer else posterior, shown)
     fitted, stored = Fitted(program, posterior), _stored(model, program, fit)
     causes = "Undo any set_data or other change since sampling, or sample again"
     if not outer and getattr(posterior, "attrs", {}).get("modeling_interface") == "bambi":
@@ -97,7 +161,7 @@ def from_pymc(model: Any, fit: Any = None) -> Density:
     return fitted
 
 
-def _program(library: str, model: Any, shown: Dims, centring: bambi.Centring) -> Program:
+def _program(library: str, model: Any, shown: Dims, centring: _Centring) -> Program:
     """`shown` gives the dimensions in the order that the fit has them."""
     from pymc.model.transform.conditioning import remove_value_transforms
     from pymc.model.transform.optimization import freeze_dims_and_data
@@ -244,7 +308,7 @@ class _Graph:
     def __init__(
         self,
         orders: dict[str, list[int]],
-        centring: bambi.Centring,
+        centring: _Centring,
         inputs: list[Any],
         output: Any,
         data: Sequence[Any] = (),

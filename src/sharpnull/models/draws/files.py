@@ -1,15 +1,18 @@
 """Draws from files: CmdStan's output, ArviZ's netCDF, or any table of parameters."""
 
+import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from sharpnull.errors import (
     FileError,
@@ -25,12 +28,31 @@ from sharpnull.tables.grid import fold
 from sharpnull.tables.output import note_read
 from sharpnull.tables.reader import MAX_BYTES, Sheet, read_table
 
-from . import cmdstan
-from .columns import CHAIN_COLUMNS, Columns, is_parameter, refuse_ascent, split_label
+from .columns import (
+    APPROXIMATIONS,
+    CHAIN_COLUMNS,
+    Columns,
+    approximation_of,
+    is_parameter,
+    not_draws,
+    refuse_ascent,
+    split_label,
+)
 from .model import Draws
 
 _ERROR_CELL = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _NETCDF = (b"\x89HDF\r\n", b"CDF\x01", b"CDF\x02", b"CDF\x05")
+
+_SIGNATURE = b"# stan_version"
+_ADAPTED = "Adaptation terminated"
+_SETTING = re.compile(r"^#? *(method|algorithm|num_warmup|save_warmup|thin) *= *(\w+)", re.M)
+_COMMENTS = re.compile(rb"(?:#[^\n]*(?:\n|$)\n*)*")
+_SPOILT_ROW = re.compile(r"^#[A-Z]", re.M)  # a row that a spreadsheet spoilt, and no comment
+_SCHEMA = {"cell": pl.Float64()}
+_OWN = re.compile(rb"(?:[\w.:]+,)*[\w.:]+")  # a header of names as Stan writes them
+
+
+# CmdStan's output: what its comments say, and a quick reader of files that it wrote
 
 
 class _Chain(NamedTuple):
@@ -102,7 +124,7 @@ def read_draws(
         note_read(file)
         if (head := _head(file)).startswith(_NETCDF):
             return _read_netcdf(file, len(files))
-        if head == cmdstan.SIGNATURE and decimal != "," and (quick := _own_columns(file)):
+        if head == _SIGNATURE and decimal != "," and (quick := _own_columns(file)):
             found = [quick]
         else:
             table = read_table(file, expect=[*expect, "lp__"], comments=True, **options)
@@ -121,7 +143,7 @@ def _head(path: Path) -> bytes:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as stream:
-                head = stream.read(len(cmdstan.SIGNATURE))
+                head = stream.read(len(_SIGNATURE))
             if head.startswith(_NETCDF) or path.stat().st_size <= MAX_BYTES:
                 return head
     return b""
@@ -151,7 +173,7 @@ def _read_netcdf(path: Path, files: int) -> Draws:
 
 def _own_columns(file: Path) -> _Chain | None:
     """None if the file was edited after CmdStan wrote it."""
-    if not (found := cmdstan.read_untouched(file, file.read_bytes())):
+    if not (found := _read_untouched(file, file.read_bytes())):
         return None
     names, rows, run = found
     kept = [at for at, name in enumerate(names) if not name.endswith("__")]
@@ -166,8 +188,8 @@ def _chains(table: Sheet) -> Iterator[_Chain]:
         if match := _ERROR_CELL.match(text):  # a row, and no comment
             raise FileError(f"{table.path}, line {line}: {match[0]} is not a number; correct it")
     table.refuse_total()
-    run = cmdstan.run_of(table.path, "\n".join(text for _, text in table.comments), table.columns)
-    adapted = [line for line, text in table.comments if cmdstan.ADAPTED in text]
+    run = _run_of(table.path, "\n".join(text for _, text in table.comments), table.columns)
+    adapted = [line for line, text in table.comments if _ADAPTED in text]
     first = int(np.searchsorted(table.lines, adapted[0])) if adapted else run.skipped
     rows = np.arange(first, len(table))
     rows = rows[~_hollow(table)[rows]]
@@ -254,3 +276,86 @@ def _matched(chain: _Chain, others: list[_Chain]) -> _Chain:
                 "give each chain once, and run each with its own seed or id"
             )
     return chain
+
+
+class _Run(NamedTuple):
+    """What the comments and the header say of the rows."""
+
+    approximation: str | None
+    skipped: int  # rows before the draws, if no comment marks the end of the warm-up
+
+
+def _run_of(path: Path, comments: str, names: Iterable[str]) -> _Run:
+    settings = dict(reversed(_SETTING.findall(comments)))
+    method = settings.get("method")
+    if method in ("optimize", "optim"):  # as RStan spells it
+        raise FileError(not_draws(path))
+    if method in ("diagnose", "log_prob"):
+        raise FileError(f"{path} is from Stan's {method} method, which makes no draws; run sample")
+    approximation = method if method in APPROXIMATIONS else approximation_of(set(names))
+    if method == "variational":  # its first row is the mean
+        return _Run(approximation, 1)
+    counts = settings.get("num_warmup", ""), settings.get("thin", "1")
+    saved = settings.get("save_warmup") in ("1", "true") and all(map(str.isdecimal, counts))
+    if saved and settings.get("algorithm") != "fixed_param":
+        return _Run(approximation, math.ceil(int(counts[0]) / max(1, int(counts[1]))))
+    return _Run(approximation, 0)
+
+
+def _read_untouched(path: Path, data: bytes) -> tuple[list[str], Floats, _Run] | None:
+    """The header, the draws and the run, unless the file differs from what CmdStan writes."""
+    blocks: list[memoryview] = []
+    comments, at, is_adapted = [], 0, False
+    while at < len(data):  # comments, then the header or rows, and so on
+        match = _COMMENTS.match(data, at)
+        assert match
+        end = data.find(b"#", match.end())
+        at = len(data) if end < 0 else end
+        if data[at - 1] != ord("\n") and at > match.end():
+            return None
+        comments.append(match[0])
+        start = match.end()
+        if len(comments) == 1:
+            start = data.find(b"\n", start, at) + 1
+            header = data[match.end() : max(start - 1, 0)]
+        if _ADAPTED.encode() in match[0]:
+            blocks, is_adapted = [], True
+        blocks.append(memoryview(data)[start:at])
+    names = header.decode("latin-1").split(",")
+    text = b"".join(comments).decode("latin-1")
+    if not _OWN.fullmatch(header) or len(set(names)) < len(names) or _SPOILT_ROW.search(text):
+        return None
+    run = _run_of(path, text, names)
+    if (rows := _parse(blocks, len(names))) is None:
+        return None
+    return names, rows if is_adapted else rows[run.skipped :], run
+
+
+def _parse(blocks: list[memoryview], width: int) -> Floats | None:
+    """All cells as one column, which for a wide table is quicker than a column each."""
+    cells = BytesIO()
+    cells.writelines(blocks)
+    if (count := _join_lines(np.frombuffer(cells.getbuffer(), np.uint8), width)) is None:
+        return None
+    options: dict[str, Any] = {"separator": "\n", "eol_char": ",", "quote_char": None}
+    try:
+        frame = pl.read_csv(cells.getvalue(), has_header=False, schema=_SCHEMA, **options)
+    except pl.exceptions.PolarsError:
+        return None
+    values = frame.to_series().to_numpy()
+    return values.reshape(count, width) if len(values) == count * width else None
+
+
+def _join_lines(text: NDArray[np.uint8], width: int) -> int | None:
+    """Put a comma for each line's end and count the lines, unless one has another width."""
+    ends = np.flatnonzero(text == ord("\n"))
+    if not len(ends) or ends[-1] != len(text) - 1:
+        return None
+    text[ends] = ord(",")
+    # The commas up to each end: those in whole words of 64 bits, and in the last word's part.
+    bits = np.packbits(text == ord(","), bitorder="little")
+    words = np.append(bits, np.zeros(-len(bits) % 8, np.uint8)).view("<u8")
+    word, bit = np.divmod(ends, 64)
+    later = np.bitwise_count(words[word] >> bit.astype(np.uint64)) - 1
+    commas = np.bitwise_count(words).cumsum(dtype=np.int64)[word] - later
+    return len(ends) if (np.diff(commas, prepend=0) == width).all() else None

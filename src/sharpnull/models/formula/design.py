@@ -15,7 +15,6 @@ from sharpnull.numerics import Floats, Ints
 
 from . import columns as user
 from .columns import Column, Place
-from .empty_cells import Alias, aliases_of
 from .factors import (
     Basis,
     Category,
@@ -38,6 +37,17 @@ _SMALL_CELLS = 2_000_000  # of a design that any machine has room for
 # Measured peaks, rounded up: copies of a column that must be made, and of one that is at hand.
 _FIT_COPIES, _RESIDUAL_COPIES = (4, 2.25), (7, 6.25)
 MAX_FREQUENCY = 1e12  # in all, at which a log likelihood still has three decimals
+
+# Of a column's length. Rounding leaves about 1e-15 of a dependent column, and codes as close
+# as the years 2020 and 2021 leave 1e-7 of an independent one.
+_DEPENDENT = 1e-11
+
+
+class Alias(NamedTuple):
+    """In the data, `column` is the sum of other columns with these weights."""
+
+    column: int
+    weights: dict[int, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -266,7 +276,7 @@ def design_of(
     for term, span in zip(formula.terms, spans, strict=True):
         for j in span if len(term) > 1 else ():
             check_range(names[j], columns[j])
-    aliases = [] if keep_aliased else aliases_of(formula.terms, spans, values, columns)
+    aliases = [] if keep_aliased else _aliases_of(formula.terms, spans, values, columns)
     gone = {alias.column for alias in aliases} | (set() if intercept else {0})
     kept = [j for j in range(len(names)) if j not in gone]
     _check_distinct([names[j] for j in kept], reserved)
@@ -449,3 +459,75 @@ def _spans(parts: Sequence[list[Part]], values: Mapping[Factor, Value]) -> list[
     """The columns of each term."""
     widths = (sum(part_width(part, values) for part in term) for term in parts)
     return [range(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+
+def _aliases_of(
+    terms: Sequence[tuple[Factor, ...]],
+    spans: Sequence[range],
+    values: Mapping[Factor, Value],
+    columns: Sequence[Floats],
+) -> list[Alias]:
+    """The columns of an interaction that an empty cell leaves without a coefficient.
+
+    They are those that R's `lm` reports as NA: each is a linear combination of earlier ones.
+    Other dependencies are left for the model to refuse, as they are mistakes more often.
+    `spans` are the columns of each term.
+    """
+    interacting = {factor for term in terms if len(term) > 1 for factor in term}
+    cells = {factor: _cells(values[factor]) for factor in interacting}
+    found: dict[int, Alias] = {}
+    for term, span in zip(terms, spans, strict=True):
+        discrete = [cell for factor in term if (cell := cells.get(factor))]
+        if len(discrete) < 2:
+            continue
+        shape = [len(cell.levels) for cell in discrete]
+        if math.prod(shape) > np.iinfo(np.intp).max:
+            continue
+        cell_of_row = np.ravel_multi_index([cell.codes for cell in discrete], shape)
+        firsts = np.unique(cell_of_row, return_index=True)[1]
+        if len(firsts) == math.prod(shape):
+            continue
+        rows: Ints | slice = firsts if len(discrete) == len(term) else slice(None)
+        within = (at for other, at in zip(terms, spans, strict=True) if set(other) <= set(term))
+        used = [j for at in within for j in at if j not in found]
+        for alias in _dependent(np.array([columns[j][rows] for j in used]).T):
+            if used[alias.column] in span:
+                weights = {used[j]: weight for j, weight in alias.weights.items()}
+                found[used[alias.column]] = Alias(used[alias.column], weights)
+    return list(found.values())
+
+
+def _cells(value: Value) -> Category | None:
+    """A category, or a column of two values such as 0 and 1, divides the rows into cells."""
+    if isinstance(value, Category):
+        return value
+    if isinstance(value, np.ndarray):
+        low, high = value.min(), value.max()
+        if low < high and ((value == low) | (value == high)).all():
+            return Category([low, high], (value == high).astype(np.intp))
+    return None
+
+
+def _dependent(matrix: Floats) -> list[Alias]:
+    """Gram-Schmidt in the order of the columns, each projected twice to keep its accuracy."""
+    lengths = np.linalg.norm(matrix, axis=0)
+    lengths[lengths == 0] = 1
+    small = np.asarray(np.linalg.qr(matrix / lengths, mode="r"))
+    basis = np.empty((len(small), len(small)))
+    kept: list[int] = []
+    dropped: list[int] = []
+    for j, rest in enumerate(small.T):
+        known = basis[: len(kept)]
+        for _ in range(2):
+            rest = rest - (known @ rest) @ known
+        if (size := np.linalg.norm(rest)) > _DEPENDENT:
+            basis[len(kept)] = rest / size
+            kept.append(j)
+        else:
+            dropped.append(j)
+    weights = np.linalg.lstsq(small[:, kept], small[:, dropped])[0]
+    aliases = []
+    for j, row in zip(dropped, weights.T, strict=True):
+        used = ((k, w) for k, w in zip(kept, row, strict=True) if abs(w) > _DEPENDENT)
+        aliases.append(Alias(j, {k: w * lengths[j] / lengths[k] for k, w in used}))
+    return aliases

@@ -1,28 +1,255 @@
-"""The Poisson and negative binomial likelihoods, with a log link."""
+"""The likelihoods of counts: binomial under each link; Poisson and negative binomial under the log.
+
+Each is a deviance, which is small near the fit, plus remainders of Stirling's formula. Those pieces
+keep their digits however large the counts.
+"""
 
 import math
+from abc import abstractmethod
 from functools import cached_property
-from typing import Self
+from statistics import NormalDist
+from typing import Any, Self
 
 import numpy as np
 
 from sharpnull.general.smooth.minima import Canonical, Expansion
 from sharpnull.numerics import Floats
 from sharpnull.numerics.frequencies import tally
+from sharpnull.numerics.special import STIRLING_FROM, stirling_series
 
-from .deviances import (
-    LARGEST_LOG,
-    best_log_chances,
-    binomial_deviance,
-    remainder_slopes,
-    rounding_of,
-    stirling_remainder,
-)
-from .rows import NODES, Derivatives, MeanLoss, Terms
+from .rows import NODES, Derivatives, MeanLoss, Terms, normal_tail, normal_tail_derivatives
+
+_LARGEST_LOG = 600.0  # past which a deviance is a straight line
+_SERIES_FROM = 50.0  # where four terms give the derivatives of Stirling's remainder
 
 _FARTHEST = 200.0  # the log of a theta that is as good as infinite
 _LEAST_COUNT = 1e-9  # a node that is 0 but for rounding
 _MOST_MEAN = 1e17  # that NumPy draws counts from
+
+
+def _rounding_of(counts: Floats) -> float:
+    """That of a deviance, from the last digit of each linear predictor."""
+    return 1e-15 * math.sqrt(counts @ (1 + np.log1p(counts)) ** 2)
+
+
+def _binomial_deviance(successes: Floats, failures: Floats, gaps: Floats) -> Floats:
+    """Half of it. A gap is the log odds less that of the counts, in which 0 stands as 1."""
+    fewer, trials = np.minimum(successes, failures), successes + failures
+    gaps = np.where(successes <= failures, gaps, -gaps)
+    near = np.minimum(gaps, _LARGEST_LOG)
+    excess = np.where(fewer > 0, fewer * np.expm1(near), np.exp(near))
+    return trials * (np.log1p(excess / trials) + (gaps - near)) - fewer * gaps
+
+
+def _stirling_remainder(w: Floats) -> Floats:
+    """log Γ(w) - (w - ½) log w + w - ½ log 2π."""
+    from scipy.special import gammaln
+
+    series: Any = stirling_series  # which serves arrays too
+    found: Floats = series(np.maximum(w, STIRLING_FROM))
+    small = w[is_small := w < STIRLING_FROM]
+    found[is_small] = gammaln(small) - (small - 0.5) * np.log(small) + small
+    found[is_small] -= math.log(math.tau) / 2
+    return found
+
+
+def _remainder_slopes(w: Floats) -> tuple[Floats, Floats]:
+    """Its first two derivatives."""
+    from scipy.special import digamma, zeta
+
+    s = np.maximum(w, _SERIES_FROM) ** -2
+    first = s * (-1 / 12 + s * (1 / 120 + s * (-1 / 252 + s / 240)))
+    second = s / w * (1 / 6 + s * (-1 / 30 + s * (1 / 42 - s / 30)))
+    small = w[is_small := w < _SERIES_FROM]
+    first[is_small] = digamma(small) - np.log(small) + 0.5 / small
+    second[is_small] = zeta(2, small) - 1 / small - 0.5 / small**2
+    return first, second
+
+
+def _best_log_chances(counts: Floats) -> Floats:
+    """The log probability of each Poisson count, if its mean is that count."""
+    logs, seen = np.zeros(counts.shape), counts[counts > 0]
+    logs[counts > 0] = -np.log(math.tau * seen) / 2 - _stirling_remainder(seen)
+    return logs
+
+
+class BinomialLoss(MeanLoss):
+    """The data are the successes and the failures."""
+
+    def _prepare(self) -> None:
+        successes, failures = self.total(self.data).tolist()
+        self.is_binary = bool(self.data.sum() == self.rows)
+        if not self.is_binary:
+            self.noise = _rounding_of(self.data.min(axis=0)) * self.size / self.rows
+        self.begin_at(self.link((successes + 0.5) / (successes + failures + 1)))
+
+    @staticmethod
+    @abstractmethod
+    def link(p: float) -> float: ...
+
+    @property
+    def observations(self) -> float:
+        return float(self.total(self.data).sum())
+
+    def repeated(self) -> Self:
+        return self if self.is_binary else super().repeated()
+
+    def by_trial(self) -> Self:
+        """The same loss with a yes-or-no row for each row's successes, and one for its failures."""
+        outcomes, rows = np.nonzero(self.data)
+        counts = self.counted(self.data)[outcomes, rows]
+        other = type(self)(self.matrix[:, rows], np.eye(2)[:, outcomes], None, counts)
+        other.places = rows
+        return other
+
+    def redrawn(self, x: Floats, rng: np.random.Generator) -> Self:
+        """A yes-or-no row that stands for several parts into its successes and its failures."""
+        trials = self.counted(self.data.sum(axis=0))
+        successes = rng.binomial(trials.astype(np.int64), self.mean(self.predictor(x)))
+        other = type(self)(self.matrix, np.array([successes, trials - successes]))
+        return other if self.frequencies is None else other.by_trial()
+
+    @staticmethod
+    def _deviances(log_odds: Floats, data: Floats) -> Floats:
+        """The losses of rows of many trials."""
+        successes, failures = np.maximum(data, 1)
+        return _binomial_deviance(data[0], data[1], log_odds - np.log(successes / failures))
+
+    def constant(self) -> float:
+        logs = _best_log_chances(self.data).sum(axis=0) - _best_log_chances(self.data.sum(axis=0))
+        return float(self.total(logs))
+
+    def moments(self, x: Floats) -> tuple[Floats, Floats]:
+        trials, chances = self.data.sum(axis=0), self.mean(self.predictor(x))
+        return trials * chances, trials * chances * (1 - chances)
+
+    def excess_variance(self, x: Floats) -> float:
+        """From the products of the residuals of each two trials in a row."""
+        (successes, failures), chances = self.data, self.mean(self.predictor(x))
+        trials = successes + failures
+        squares = successes * (1 - chances) ** 2 + failures * chances**2
+        variance = 2 * self.counted(trials * (trials - 1)) @ (chances * (1 - chances)) ** 2
+        excess = self.total((successes - trials * chances) ** 2 - squares)
+        return float(excess / math.sqrt(variance)) if variance else 0.0
+
+
+class Logit(BinomialLoss):
+    ratio = "odds ratio"
+
+    @staticmethod
+    def link(p: float) -> float:
+        return math.log(p / (1 - p))
+
+    @staticmethod
+    def mean(eta: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-eta))
+
+    @staticmethod
+    def mean_slope(eta: Floats) -> Floats:
+        odds = np.exp(-np.abs(eta))
+        return odds / (1 + odds) ** 2
+
+    def losses(self, eta: Floats, data: Floats, u: Floats) -> Floats:
+        if not self.is_binary:
+            return self._deviances(eta, data)
+        eta *= data[1] - data[0]
+        if eta.max() < 700:
+            # A sum needs each loss only to 1e-16, and log1p may take three times as long as log.
+            return np.log(np.add(np.exp(eta, out=eta), 1, out=eta), out=eta)
+        return np.logaddexp(0, eta)
+
+    def terms(self, eta: Floats, data: Floats, u: float) -> Terms:
+        successes, failures = data
+        size, sign = np.abs(eta), np.copysign(1.0, eta)
+        odds, trials = np.exp(-size), successes + failures
+        # The outcomes that the predictor speaks against, and how many of them it expects.
+        against, likelier = (trials + sign * (failures - successes)) / 2, 1 / (1 + odds)
+        expected = trials * odds * likelier
+        losses = np.log1p(odds) + against * size if self.is_binary else self._deviances(eta, data)
+        return Terms(losses, sign * (against - expected), expected * likelier)
+
+    def slopes(self, eta: Floats, data: Floats) -> Floats:
+        return (data[0] + data[1]) / (1 + np.exp(-eta)) - data[0]
+
+    def canonical(self, mode: Floats) -> Canonical | None:
+        return None
+
+
+class _OtherLink(BinomialLoss):
+    @abstractmethod
+    def jets(self, eta: Floats) -> tuple[Derivatives, Derivatives]:
+        """Those of -log P(success) and of -log P(failure)."""
+
+    def terms(self, eta: Floats, data: Floats, u: float) -> Terms:
+        success, failure = self.jets(eta)
+        terms = Terms(*(data[0] * a + data[1] * b for a, b in zip(success, failure, strict=True)))
+        if self.is_binary:
+            return terms
+        return terms._replace(loss=self._deviances(failure[0] - success[0], data))
+
+    def outcomes(self, x: Floats) -> tuple[Floats, Floats]:
+        losses = np.array([jet[0] for jet in self.jets(self.predictor(x))])
+        return np.eye(2)[..., None] * np.ones(self.rows), self.data.sum(axis=0) * np.exp(-losses)
+
+
+class Probit(_OtherLink):
+    work = 5
+
+    @staticmethod
+    def link(p: float) -> float:
+        return NormalDist().inv_cdf(p)
+
+    @staticmethod
+    def mean(eta: Floats) -> Floats:
+        return np.exp(-normal_tail(-eta))
+
+    @staticmethod
+    def mean_slope(eta: Floats) -> Floats:
+        return np.exp(-eta * eta / 2) / math.sqrt(math.tau)
+
+    def losses(self, eta: Floats, data: Floats, u: Floats) -> Floats:
+        if self.is_binary:
+            return normal_tail(eta * (data[1] - data[0]))
+        return self._deviances(normal_tail(eta) - normal_tail(-eta), data)
+
+    def jets(self, eta: Floats) -> tuple[Derivatives, Derivatives]:
+        value, slope, bend = normal_tail_derivatives(-eta)
+        return (value, -slope, bend), normal_tail_derivatives(eta)
+
+
+class Cloglog(_OtherLink):
+    ratio = "hazard ratio"
+    work = 2
+
+    @staticmethod
+    def link(p: float) -> float:
+        return math.log(-math.log1p(-p))
+
+    @staticmethod
+    def mean(eta: Floats) -> Floats:
+        return -np.expm1(-np.exp(np.minimum(eta, 600)))
+
+    @staticmethod
+    def mean_slope(eta: Floats) -> Floats:
+        return np.exp(eta - np.exp(np.minimum(eta, 600)))
+
+    def _values(self, eta: Floats) -> tuple[Floats, Floats]:
+        """Below -40 the loss of a success is linear, and the rate is too small to count."""
+        rate = np.exp(eta.clip(-40, 600))
+        return np.maximum(-40 - eta, 0) - np.log(-np.expm1(-rate)), rate
+
+    def losses(self, eta: Floats, data: Floats, u: Floats) -> Floats:
+        success, failure = self._values(eta)
+        if self.is_binary:
+            return np.where(data[0] > 0, success, failure)
+        return self._deviances(failure - success, data)
+
+    def jets(self, eta: Floats) -> tuple[Derivatives, Derivatives]:
+        rate = np.exp(eta.clip(-600, 600))
+        slope = rate * np.exp(-rate) / -np.expm1(-rate)
+        bend = slope * np.where(rate < 1e-6, rate / 2, rate + slope - 1)
+        return (self._values(eta)[0], -slope, bend), (rate, rate, rate)
 
 
 class PoissonLoss(MeanLoss):
@@ -33,7 +260,7 @@ class PoissonLoss(MeanLoss):
     def _prepare(self) -> None:
         counts, offset = self.data[0], self.offset
         self.data = np.array([counts, np.log(np.maximum(counts, 1))])
-        self.noise = rounding_of(counts) * self.size / self.rows
+        self.noise = _rounding_of(counts) * self.size / self.rows
         exposure = self.size if offset is None else self.total(np.exp(offset))
         self.begin_at(math.log((self.total(counts) + 0.5) / exposure))
 
@@ -71,7 +298,7 @@ class PoissonLoss(MeanLoss):
         return type(self)(self.matrix, counts[None].astype(float), self.offset)
 
     def constant(self) -> float:
-        return float(self.total(best_log_chances(self.data[0])))
+        return float(self.total(_best_log_chances(self.data[0])))
 
     def moments(self, x: Floats) -> tuple[Floats, Floats]:
         means = np.exp(self.predictor(x))
@@ -88,7 +315,7 @@ class PoissonLoss(MeanLoss):
 
 def _spreading(counts: Floats, theta: Floats) -> Floats:
     """How much less likely than Poisson's is a count that equals its mean, in logs."""
-    remainders = stirling_remainder(theta) - stirling_remainder(theta + counts)
+    remainders = _stirling_remainder(theta) - _stirling_remainder(theta + counts)
     return np.log1p(counts / theta) / 2 + remainders
 
 
@@ -96,7 +323,7 @@ def _spreading_jet(counts: Floats, u: float) -> Derivatives:
     """With its derivatives in u, the log of theta."""
     theta = np.exp([min(u, _FARTHEST)])
     share = counts / (counts + theta)
-    own, others = remainder_slopes(theta), remainder_slopes(theta + counts)
+    own, others = _remainder_slopes(theta), _remainder_slopes(theta + counts)
     first, second = theta * (own[0] - others[0]), theta**2 * (own[1] - others[1])
     return _spreading(counts, theta), first - share / 2, first + second + share * (1 - share) / 2
 
@@ -120,10 +347,10 @@ class NegativeBinomialLoss(PoissonLoss):
         """The deviance of the count against theta, as if they were successes and failures."""
         counts, logs = data
         u = np.minimum(u, _FARTHEST)
-        return binomial_deviance(counts, np.exp(u), eta - logs)
+        return _binomial_deviance(counts, np.exp(u), eta - logs)
 
     def terms(self, eta: Floats, data: Floats, u: float) -> Terms:
-        (counts, logs), near = data, np.minimum(eta, LARGEST_LOG)
+        (counts, logs), near = data, np.minimum(eta, _LARGEST_LOG)
         theta, means = math.exp(min(u, _FARTHEST)), np.exp(near)
         excess = np.where(counts > 0, counts * np.expm1(near - logs), means)
         share, rest = means / (means + theta), theta / (means + theta)
