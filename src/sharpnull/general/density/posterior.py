@@ -292,9 +292,9 @@ class LogPosterior:
         """Refuse a bounded variable whose log has a tail that outlasts floating point."""
         if self._found is None or self.space.dim == 1:  # one variable's tails are extrapolated
             return
-        peak, bounded = self._found[0], self.space.bounded[self._coordinates.flat_columns]
+        peak = self._found[0]
         distances = np.concatenate([-_TOWARD_OVERFLOW, _TOWARD_OVERFLOW])
-        for axis in np.flatnonzero(bounded):
+        for axis in np.flatnonzero(self._bounded):
             x = np.tile(peak.x, (len(distances), 1))
             x[:, axis] = distances
             widths = np.abs(distances) / np.linalg.norm(peak.root[axis])

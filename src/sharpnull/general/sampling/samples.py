@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,42 +18,6 @@ from . import importance
 _GOOD_R_HAT, _WORST_R_HAT = 1.02, 1.05  # at which a run stops, and above which it is refused
 _FIRST_STEPS, _MOST_EVALUATIONS = 1500, 1_000_000  # of a default run, whose length doubles
 _FEW_HITS = 3  # in units of the heaviest: too few for their scatter to show their error
-
-
-class Sample(Protocol):
-    @property
-    def theta(self) -> Floats: ...
-
-    @property
-    def weights(self) -> Floats:
-        """They sum to 1."""
-
-    @property
-    def diagnostics(self) -> dict[str, Any]: ...
-
-    def error(self, values: Floats) -> float:
-        """The standard error of the mean of one value a point."""
-
-    def size(self, values: Floats) -> float:
-        """How many independent draws the sample is worth, about these values."""
-
-
-def share(sample: Sample, hits: Bools) -> tuple[float, float]:
-    """The probability of an event, and its error.
-
-    A run of all hits or none counts as half a draw short of that, with an error of
-    one draw: sampling cannot show that a probability is 0 or 1.
-    """
-    if hits.any() and not hits.all():
-        # Few hits, or scrambles that all agree, understate the error by about one point.
-        rarer = sample.weights[hits if hits.mean() < 0.5 else ~hits]
-        grain = float(np.median(rarer))
-        if rarer.sum() <= _FEW_HITS * rarer.max():  # a few points, which may all be light ones
-            grain = max(grain, 1 / len(hits))
-        error = math.hypot(sample.error(hits.astype(float)), grain)
-        return min(float(sample.weights @ hits), 1.0), error
-    step = 1 / sample.size(sample.theta[:, 0])
-    return abs(float(hits[0]) - step / 2), step
 
 
 class Chains:
@@ -72,10 +36,12 @@ class Chains:
         return np.full(len(self.theta), 1 / len(self.theta))
 
     def size(self, values: Floats) -> float:
+        """How many independent draws the sample is worth, about these values."""
         rows = self.by_chain(values)
         return chains.effective_size(rows) * len(values) / rows.size
 
     def error(self, values: Floats) -> float:
+        """The standard error of the mean of one value a point."""
         return math.sqrt(values.var() / self.size(values))
 
     def tail(self, method: str, deficits: Floats, level: float) -> Tail:
@@ -113,6 +79,28 @@ class Weighted:
         value, error = share(self, among & (heights >= 0))
         doubtful = self.weights @ (among & (np.abs(heights) < self.log_mass_error))
         return value, math.hypot(error, doubtful / 2)
+
+
+# Either has points `theta`, and `weights` that sum to 1.
+Sample: TypeAlias = Chains | Weighted
+
+
+def share(sample: Sample, hits: Bools) -> tuple[float, float]:
+    """The probability of an event, and its error.
+
+    A run of all hits or none counts as half a draw short of that, with an error of
+    one draw: sampling cannot show that a probability is 0 or 1.
+    """
+    if hits.any() and not hits.all():
+        # Few hits, or scrambles that all agree, understate the error by about one point.
+        rarer = sample.weights[hits if hits.mean() < 0.5 else ~hits]
+        grain = float(np.median(rarer))
+        if rarer.sum() <= _FEW_HITS * rarer.max():  # a few points, which may all be light ones
+            grain = max(grain, 1 / len(hits))
+        error = math.hypot(sample.error(hits.astype(float)), grain)
+        return min(float(sample.weights @ hits), 1.0), error
+    step = 1 / sample.size(sample.theta[:, 0])
+    return abs(float(hits[0]) - step / 2), step
 
 
 def equally_weighted(sample: Sample) -> Chains:

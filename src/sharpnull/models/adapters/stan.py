@@ -177,10 +177,8 @@ def _check_fit(
     fitted: Fitted, posterior: "_LogProb", prior: "_LogProb | None", stored: Floats
 ) -> None:
     assert fitted.draws is not None
-    rows, coordinates = (
-        np.linspace(0, len(stored) - 1, _COMPARED, dtype=int),
-        fitted.space.coordinates,
-    )
+    rows = np.linspace(0, len(stored) - 1, _COMPARED, dtype=int)
+    coordinates = fitted.space.coordinates
     theta = coordinates.inside(fitted.draws.chains.theta[rows])
     theta = coordinates.point(coordinates.free(theta))  # so that a rounded simplex sums to 1
     agrees = np.isclose(fitted.at(partial(posterior, 1), theta), stored[rows], *_ROUNDED)
