@@ -185,13 +185,14 @@ MISSPELT = 0.75  # how alike the names of one parameter are; risk_ratio and rate
 
 
 def suggest(name: object, choices: Collection[str], likeness: float = 0.5) -> str:
-    """The remedy for an unknown name: the nearest choice, then as many as fit."""
+    """The remedy for an unknown name: the nearest choice, then as many as fit. It quotes signs."""
     import textwrap
     from difflib import get_close_matches
 
     nearest = get_close_matches(str(name).lower()[:60], choices, n=1, cutoff=likeness)
-    guess = f"did you mean {nearest[0]!r}? " if nearest else ""
-    return textwrap.shorten(f"{guess}Use one of: {', '.join(choices)}", 400, placeholder=" ...")
+    lead = f"did you mean {nearest[0]!r}? Use" if nearest else "use"
+    shown = (choice if any(map(str.isalnum, choice)) else repr(choice) for choice in choices)
+    return textwrap.shorten(f"{lead} one of: {', '.join(shown)}", 400, placeholder=" ...")
 
 
 def check_share(option: str, value: object) -> float:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sharpnull.errors import FileError
+from sharpnull.errors import FileError, OptionError
 from sharpnull.tables import reader as module
 from sharpnull.tables.reader import read_table
 from sharpnull.tables.writer import write_table
@@ -146,6 +146,12 @@ def test_an_ambiguous_number_is_refused_until_the_mark_is_given(read, cell, mark
 def test_bad_files_name_the_cause(read, content, message):
     with pytest.raises(FileError, match=message):
         read(content).numbers("n")
+
+
+def test_an_unknown_decimal_mark_gets_choices_that_can_be_read(read):
+    with pytest.raises(OptionError) as refusal:
+        read(CLEAN, decimal="x")
+    assert str(refusal.value) == "unknown decimal mark 'x'; use one of: '.', ','"
 
 
 def test_size_limit_holds_after_decompression(read, monkeypatch):

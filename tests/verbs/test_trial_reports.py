@@ -51,5 +51,5 @@ def test_an_error_guesses_at_a_misspelling_but_not_at_another_measure():
     rates = sn.TwoPoissons(3, 1, 5, 1)
     with pytest.raises(sn.HypothesisError, match="did you mean 'rate_ratio'"):
         sn.confidence(rates, "rate_ration")
-    with pytest.raises(sn.HypothesisError, match="'risk_ratio'; Use one of"):
+    with pytest.raises(sn.HypothesisError, match="'risk_ratio'; use one of"):
         sn.confidence(rates, "risk_ratio")

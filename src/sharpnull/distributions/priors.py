@@ -67,7 +67,7 @@ def priors_by_name(given: Any, names: Collection[str]) -> dict[str, ScalarPrior]
     for name in (name for name in given or () if name not in names):
         raise DataError(
             f"the prior is for {shorten(name)}, which this model lacks; give a dict by "
-            f"parameter. {suggest('', names)}"
+            f"parameter, and {suggest('', names)}"
         )
     return {
         name: ScalarPrior.of(law, f"the prior of {name}") for name, law in (given or {}).items()

@@ -437,7 +437,7 @@ def _by_parameter(option: str, given: Any, names: tuple[str, ...]) -> dict[str, 
     for name in (name for name in given or () if name not in names):
         raise DataError(
             f"{option} names {shorten(name)}, which is no parameter of the curve; a name that a "
-            f"column has is a predictor. {suggest(name, names)}"
+            f"column has is a predictor; {suggest(name, names)}"
         )
     return dict(given or {})
 
