@@ -146,7 +146,7 @@ def spelling(says: Answers, question: Question, is_positive: bool) -> Iterator[C
     def same_median() -> None:
         own, doubled = (says.result("posterior", text) for text in (quantity, f"2 * ({quantity})"))
         half, error = doubled.median / 2, math.hypot(own.error, doubled.error)
-        gap = TOLERANCE * abs(half)  # which steps over a point mass there
+        gap = TOLERANCE * (abs(half) or other - value)  # which steps over a point mass there
         below, above = Number(own.cdf(half - gap), error), Number(own.cdf(half + gap), error)
         holds = at_most(below, Number(0.5)) and at_most(Number(0.5), above)
         require(holds, f"the median is {own.median:.9g}, but that of its double {2 * half:.9g}")

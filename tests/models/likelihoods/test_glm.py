@@ -558,6 +558,13 @@ def test_many_levels_keep_their_own_log_odds_though_some_are_separated():
     assert list(model.coefficients.values()) == pytest.approx(expected, abs=1e-8)
 
 
+def test_a_separated_reference_level_leaves_open_only_what_it_must():
+    data = {"y": [0, 2, 3, 0, 5, 1], "site": list("abcdef"), "n": [5] * 6}
+    found = sn.GLM("y ~ site", data, "binomial", trials="n").coefficients
+    expected = [-np.inf, np.inf, np.inf, np.nan, np.inf, np.inf]
+    assert list(found.values()) == pytest.approx(expected, nan_ok=True)
+
+
 def test_a_rare_reference_level_keeps_its_digits():
     sizes = np.append(3, np.full(99, 400))
     sites = np.arange(100).repeat(sizes)

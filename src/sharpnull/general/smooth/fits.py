@@ -78,6 +78,7 @@ class Fits:
         self.mode = minimise(loss)
         self.theta = embedding.points(self.mode.x[None])
         self._known: dict[Clause, Best | None] = {}
+        self.open_sides: dict[tuple[float, ...], dict[int, bool]] = {}  # which `SignedRoot` fills
 
     @cached_property
     def flat_axes(self) -> Floats:

@@ -36,6 +36,7 @@ _TOLERANCE = 1e-7  # of a signed root, which is about what Newton's method leave
 _LEVEL = 1e-7  # a deficit that shows that the likelihood does not level off on that side
 _LEAST_GONE, _BEYOND = 3.0, 10  # that is probed so many times as far as the fit went, or this far
 _STEEP, _PARALLEL = 1e-3, 1 - 1e-10  # a slope that is no rounding, and a cosine that is 1
+_ALIKE = 6  # decimals to which two directions must agree
 _AT_CENTRE = 1e-3  # a root so small that rounding in its square spoils a slope
 _NEAR = 0.1  # standard errors from the estimate, within which r* is 0/0 and is interpolated
 _LEAST_SLOPE, _MOST_SLOPE = 0.1, 3  # of r* against r, outside which it is not trusted
@@ -77,7 +78,17 @@ class SignedRoot(ScorePivot):
             self.spread = float(fits.errors(row[None])[0])
         else:
             self.origin, self.spread = float(row @ fits.loss.start), float(np.linalg.norm(row))
-            self.open = {side: self._levels_off(side) for side in self.open}
+            self.open = self._open_sides()
+
+    def _open_sides(self) -> dict[int, bool]:
+        """Functions that move alike along the flat axes share them, as all levels of a category do
+        when its reference is separated.
+        """
+        moves, known = self.row @ self.fits.flat_axes, self.fits.open_sides
+        way = tuple(np.round(moves / np.linalg.norm(moves), _ALIKE).tolist())
+        if way not in known:
+            known[way] = {side: self._levels_off(side) for side in (-1, 1)}
+        return known[way]
 
     @cached_property
     def _planes(self) -> Planes:
