@@ -165,7 +165,7 @@ MODELS = {
     "Binomial": (sn.Binomial(14, 20, prior=(2, 3)), None),
     "any prior": (sn.Binomial(14, 20, prior=stats.triang(0.5)), None),
     "TwoBinomials": (sn.TwoBinomials(7, 34, 3, 34), "risk_difference"),
-    "Multinomial": (sn.Multinomial([5, 9, 6]), "p[1]"),
+    "Multinomial": (sn.Multinomial([5, 9, 6]), "p[0]"),
     "Table": (sn.Table([[8, 3], [5, 9]]), None),
     "Genotypes": (sn.Genotypes([13, 8, 9]), None),
     "Stratified": (sn.Stratified([3, 6], [10, 9], [5, 7], [8, 10]), None),

@@ -161,6 +161,16 @@ def test_a_funnel_for_each_group_keeps_its_far_tail(seed):
     assert agrees(found, sn.evalue(exact, "a.mu = 500").ev, relative=0.02)
 
 
+@pytest.mark.slow
+def test_a_banana_with_heavy_tails_states_its_error():
+    def logpdf(x):
+        squares = x[:, 0] ** 2 + (x[:, 1] - x[:, 0] ** 2 / 2) ** 2 + x[:, 2] ** 2
+        return -3.5 * np.log1p(squares / 4)
+
+    model, truth = sn.Density(logpdf, {"x": sn.Real(3)}, vectorized=True), stats.f.sf(75, 3, 4)
+    assert all(agrees(sn.evalue(model, "x[0] = 15", rng=seed), truth) for seed in range(6))
+
+
 def test_the_transport_reaches_every_point_whatever_its_shape():
     rng = np.random.default_rng(0)
     for _ in range(200):

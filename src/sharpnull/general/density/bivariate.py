@@ -75,7 +75,8 @@ class Bivariate:
     @cached_property
     def total(self) -> Integral:
         found = self._by_rays(self._exact, self._centres[0], self._guess)
-        return found or self._integral(self._log_f, self._log_f, self._guess, np.zeros((0, 2)))
+        log_f, no_marks = self._log_f, np.zeros((0, 2))
+        return found or self._integral(log_f, log_f, self._outer, self._guess, no_marks)
 
     def log_share(
         self, margin: Margin, guess: float, marks: Floats, hub: Floats | None = None
@@ -92,11 +93,19 @@ class Bivariate:
         if hub is not None:
             part = self._by_rays(partial(masked, self._exact), hub, whole.log_value + guess)
         if part is None:
-            log_f = self._log_f.fork(_BULK - guess)
-            part = self._integral(log_f, partial(masked, log_f), whole.log_value + guess, marks)
+            log_f, axis = self._log_f.fork(_BULK - guess), self._axis_for(margin)
+            f = partial(masked, log_f)
+            part = self._integral(log_f, f, axis, whole.log_value + guess, marks)
         log_share = min(part.log_value - whole.log_value, 0.0)
         fitting = float(allowed_error(min(-log_share, 1e3)))
         return Integral(log_share, part.error + whole.error + fitting)
+
+    def _axis_for(self, margin: Margin) -> int:
+        """The outer axis. Slices must cross a set's edge, as only they can locate it."""
+        inner = 1 - self._outer
+        x = self._centres[0] + np.outer([-1, 0.3, 1], np.eye(2)[inner]) * self._spreads[0]
+        margins = margin(x, self._exact(x))
+        return inner if np.allclose(margins, margins[0], rtol=1e-12, atol=0) else self._outer
 
     @np.errstate(all="ignore")
     def _by_rays(self, f: Surface, hub: Floats, guess: float) -> Integral | None:
@@ -168,9 +177,10 @@ class Bivariate:
         return logs
 
     @np.errstate(all="ignore")
-    def _integral(self, log_f: LogDensity, f: Surface, guess: float, marks: Floats) -> Integral:
+    def _integral(
+        self, log_f: LogDensity, f: Surface, axis: int, guess: float, marks: Floats
+    ) -> Integral:
         """`guess` is about the log of the answer, and `marks` are points that matter to it."""
-        axis = self._outer
         centre, spread = self._centres[0, axis], self._spreads[0, axis]
         knots = self._outer_knots(axis, marks[:, axis])
 
@@ -192,7 +202,8 @@ class Bivariate:
         (value,), (error,) = panels.totals(1)
         if value < guess - 4 and guess > -math.inf:  # so accuracy was measured against too much
             is_lost = value == -math.inf and guess >= self._guess - 500
-            return self._integral(log_f, f, self._guess - _UNDERFLOW if is_lost else value, marks)
+            guess = self._guess - _UNDERFLOW if is_lost else value
+            return self._integral(log_f, f, axis, guess, marks)
         if value == -math.inf:
             return Integral(value, 0.0)
         # Each turn of a set's edge leaves an error in one panel, and there may be hundreds.

@@ -19,7 +19,8 @@ Some components have a *stretched* twin, which guards the tails along the axes o
 5. `check_weights` and `Sampler.misses_mass` refuse weights that cannot be trusted.
 6. `log_means` gives the two means, and their spread over the scrambles gives the error.
 
-`DensitySurprise._importance` runs these steps.
+`DensitySurprise._importance` runs these steps. After a refusal in step 5 it tries again, with
+further components from `Sampler.widened`, or with a fresh plan and more points.
 """
 
 from __future__ import annotations

@@ -1,9 +1,10 @@
 """A change of coordinates that makes a density nearly spherical.
 
 Each coordinate in turn is centred and scaled by simple functions of those before it,
-which straightens correlations, bends and funnels. An asymmetric sinh-arcsinh function (Jones
-and Pewsey 2009) then takes out its skew. The map is fitted by least squares to values
-of the log density, so one that it can match is matched without sampling noise.
+which straightens correlations, bends and *funnels*, in which one coordinate sets the spread of
+another. An asymmetric sinh-arcsinh function (Jones and Pewsey 2009) then takes out its skew. The
+map is fitted by least squares to values of the log density, so one that it can match is matched
+without sampling noise.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from sharpnull.numerics import Floats, Ints
 # These, and the damping of the fit, are by trial on tests/general/density.
 MAX_TERMS = 640  # which bounds the cost of a fit; past it, only the first coordinates move others
 _BEND = 3.0  # where the tails begin, in standard deviations
-_CAP = 30  # and where a coordinate's effect on the others levels off
+_CAP, _FUNNEL_CAP = 200, 30  # and where a coordinate's effect on the others levels off
 _STEEP = 0.25  # a funnel as steep as that of a mean and a sigma from eight values
 _RIDGE = 1e-3  # the penalty on the squares of the terms
 _MOST_STEPS, _LEAST_GAIN = 12, 0.03  # of a fit, and the share of the loss that one must gain
@@ -35,11 +36,6 @@ class _Pass(NamedTuple):
     left: Floats
     z: Floats
     log_det: Floats
-
-
-def _capped(v: Floats) -> Floats:
-    """In a heavy tail, the slightest slope or funnel would else wreck the other coordinates."""
-    return np.clip(v, -_CAP, _CAP)
 
 
 def _bounded(log_scale: Floats) -> Floats:
@@ -84,12 +80,18 @@ class Transport:
         self._a, self._b, self._k = np.exp(own[2:])
         self._slopes, self._curves, self._funnels = links = np.zeros((3, self.dim, self.dim))
         links[:, self._links[0], self._links[1]] = values[5 * self.dim :].reshape(3, -1)
+        self.has_funnel = bool(np.abs(self._funnels).max() > _STEEP)
+
+    def _capped(self, v: Floats) -> Floats:
+        """In a funnel's heavy tails, the slightest link would else wreck the other coordinates."""
+        cap = _FUNNEL_CAP if self.has_funnel else _CAP
+        return np.clip(v, -cap, cap)
 
     def _standard(self, x: Floats) -> Floats:
         return (x - self._centre)[:, self._order] @ self._whiten.T
 
     def _pass(self, v: Floats) -> _Pass:
-        a, b, capped = self._a, self._b, _capped(v)
+        a, b, capped = self._a, self._b, self._capped(v)
         log_shrink = -_bounded(self._log_scale + capped @ self._funnels.T)
         shrink = np.exp(log_shrink) / _BEND
         y = (v - self._shift - capped @ self._slopes.T - capped**2 @ self._curves.T) * shrink
@@ -109,10 +111,6 @@ class Transport:
         z = self.forward(x)[0]
         return np.log(np.einsum("ij,ij->i", z, z)) / 2
 
-    @property
-    def has_funnel(self) -> bool:
-        return bool(np.abs(self._funnels).max() > _STEEP)
-
     def inverse(self, z: Floats) -> Floats:
         a, b = self._a, self._b
         size = np.abs(z) * (a + b) / (_BEND * self._k)
@@ -131,7 +129,7 @@ class Transport:
             log_scale = _bounded(self._log_scale[j] + earlier @ self._funnels[j, :j])
             v[:, j] = v[:, j] * np.exp(log_scale) + self._shift[j]
             v[:, j] += earlier @ self._slopes[j, :j] + earlier**2 @ self._curves[j, :j]
-            capped[:, j] = _capped(v[:, j])
+            capped[:, j] = self._capped(v[:, j])
         x = np.empty(z.shape)
         x[:, self._order] = v @ self._root.T
         return x + self._centre
@@ -149,7 +147,7 @@ class Transport:
         by_a = at.right * (pull * gain * at.w + (1 + a * at.w) / slope) - by_k / (a + b)
         by_b = at.left * (pull * gain * at.w + (1 - b * at.w) / slope) - by_k / (a + b)
         i, j = self._links
-        capped, pushes = _capped(v)[:, j], by_shift[:, i]
+        capped, pushes = self._capped(v)[:, j], by_shift[:, i]
         links = [pushes * capped, pushes * capped**2, by_scale[:, i] * capped]
         return np.hstack([by_shift, by_scale, a * by_a, b * by_b, by_k, *links])
 

@@ -40,7 +40,6 @@ _ALIKE = 6  # decimals to which two directions must agree
 _AT_CENTRE = 1e-3  # a root so small that rounding in its square spoils a slope
 _NEAR = 0.1  # standard errors from the estimate, within which r* is 0/0 and is interpolated
 _LEAST_SLOPE, _MOST_SLOPE = 0.1, 3  # of r* against r, outside which it is not trusted
-_MOST_RAISED = 1.0  # that it may add to the root of several equations, which it usually lowers
 # With so large a correction, or so few rows for each variable, r* is probed farther out.
 _LARGE, _FEW_ROWS = 0.5, 5
 _PROBES = (-4, -2, -1, -_NEAR, _NEAR, 1, 2, 4)
@@ -265,10 +264,8 @@ class TangentModel:
         return float(np.log(abs(pulls @ normals @ gaps)) + log_volume)
 
     @np.errstate(all="ignore")
-    def modified_ratio(
-        self, x: Floats, local: Expansion, normals: Floats, w: float
-    ) -> float | None:
-        """Skovgaard's (2001) w*, or None if it soars. For one equation it is the square of r*."""
+    def modified_ratio(self, x: Floats, local: Expansion, normals: Floats, w: float) -> float:
+        """Skovgaard's (2001) w*, which for one equation is the square of r*."""
         if w < _NEAR**2:
             return w
         # Only the shape of the tested block matters. A scale is kept apart, as its mean slope is.
@@ -280,8 +277,7 @@ class TangentModel:
         pulls = np.linalg.solve(normals @ normals.T, normals @ local.gradient).astype(float)
         log_q = self.log_q(x, local.hessian, normals, pulls) + np.linalg.slogdet(covariance)[1] / 2
         root = math.sqrt(w)
-        shift = _shift(root, log_q, pulls @ covariance @ pulls, len(normals))
-        return max(root + shift, 0.0) ** 2 if shift < _MOST_RAISED else None
+        return max(root + _shift(root, log_q, pulls @ covariance @ pulls, len(normals)), 0.0) ** 2
 
 
 def _log_det(matrix: Floats | None) -> float:

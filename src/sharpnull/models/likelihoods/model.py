@@ -60,6 +60,7 @@ from sharpnull.numerics.sampling import Seed, fixed_seed, generator
 from .priors import THETA, WEAK, Penalised, Prior, ScalePrior
 from .rows import PredictorLoss
 
+_SOARING = 1.0  # a rise in a joint test's root, past which near separation is suspected
 _MANY_ROWS = 5000  # below which r* takes no time to speak of
 _LEAST_SPARE = 4  # rows beyond the coefficients, for a family that estimates its own spread
 _SLIGHT = 0.2  # twice the most that r* may add to r, where r is to serve instead
@@ -298,16 +299,22 @@ class SmoothModel(RegressionModel):
         x = self._embedding.places(best.fit.theta)[0]
         with np.errstate(all="ignore"):
             normals, local = surface(fits, hypothesis, x, count)
-        modified = None
+        modified = math.inf
         if fits.is_determined(normals).all():
             modified = self._tangent.modified_ratio(x, local, normals, ratio)
-        if modified is not None:
+        if math.sqrt(modified) < math.sqrt(ratio) + _SOARING or self._are_regular(normals):
             ratio = modified
         else:
             ratio *= self._share_left(count)
             count += max(fits.axes_closed_by(local.hessian), 1)
         found = TestOutcome.of_chi2(method, np.array([ratio]), np.array([float(count)]))
         return found._replace(tolerance=ModifiedRoot.tolerance)
+
+    def _are_regular(self, rows: Floats) -> bool:
+        """Whether r* serves for each of these linear functions."""
+        pivots = (self._modified(SignedRoot(self._fits, row, is_log=False)) for row in rows)
+        is_finite = self._fits.is_determined(rows).all()
+        return bool(is_finite) and all(isinstance(pivot, ModifiedRoot) for pivot in pivots)
 
     def pivot(self, quantity: Quantity, method: str | None) -> Pivoted:
         method = self._method(method, quantity.base.columns, shorten(quantity.name))
