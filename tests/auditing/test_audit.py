@@ -10,7 +10,7 @@ import sharpnull as sn
 from auditing.crossing import audit, generator, judge
 from auditing.designs import DESIGNS
 from sharpnull.hypothesis.parsed import parse_hypothesis
-from sharpnull.testing import laws
+from sharpnull.testing import _Plain, laws
 from sharpnull.testing.answers import Answers, Number, renamed
 
 LARGEST_IN_CI = 10**4
@@ -78,6 +78,20 @@ def test_r_star_gives_way_where_its_correction_soars():
         assert found.lower < plain.lower < plain.upper < found.upper
         for hypothesis in ("x = 5 and z = 0", "x^3 + z = 30"):
             assert sn.pvalue(model, hypothesis).p > sn.pvalue(model, hypothesis, "likelihood").p
+
+
+def test_far_slices_add_no_mass_to_a_set_that_they_miss():
+    study = DESIGNS["density_of_a_sample"].draw(generator("density_of_a_sample", 14005), 4)
+    models = study.model, study.twins["as a Normal"].answers().model
+    found, exact = (sn.probability(model, "sigma <= 375.6") for model in models)
+    assert abs(found.value - exact.value) < found.error < 1e-6 * exact.value
+
+
+def test_a_tail_that_the_proposal_misses_is_in_the_error():
+    """Seven studies for five coefficients leave tau the tail of Cauchy's law."""
+    model = DESIGNS["meta_regression-0"].draw(generator("meta_regression-0", 14005), 7).model
+    found, exact = (sn.probability(one, "x > 15.4") for one in (_Plain(model), model))
+    assert abs(found.value - exact.value) < 2 * found.error < exact.value
 
 
 def test_every_public_model_has_a_design():

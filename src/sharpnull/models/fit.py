@@ -271,15 +271,6 @@ class Fit(Immutable):
         words += [f"{self.parameters[at]} {kind}" for at, kind in self._usual_priors()]
         return ", ".join(words)
 
-    def mass(
-        self, hypothesis: Hypothesis, draws: int, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """A parameter's own law is many times quicker than an integral over part of the plane."""
-        for null in hypothesis.readings:
-            if law := self.law(null.quantity):
-                return law.mass(null.intervals)
-        return super().mass(hypothesis, draws, rng)
-
     def log_bayes_factor(self, hypothesis: Hypothesis, null_prior: Any) -> LogBayesFactor:
         if {"loc", "scale"} & (self.space.columns.keys() - self.priors.keys()):
             raise improper(self.prior)

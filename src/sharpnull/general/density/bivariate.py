@@ -31,6 +31,7 @@ _RADII = np.array([0, 1.2, 2, 2.8, 4, 8, 24])  # knots along a ray, in the same 
 _FIRST_RAYS, _MOST_RAYS = 32, 256
 _HOPEFUL = 0.01  # a change from half the rays, past which more will not reach the goal
 _FARTHEST_HUB = 2.0  # from the peak, in standard deviations
+_NOISE = 1.0  # the log of a slice's mass over its tolerance, below which it counts as none
 _UNDERFLOW = 700  # a fall in the log, past which exp gives 0
 
 # At rows of flat coordinates: the log density, and perhaps a margin; see `Integrand`.
@@ -148,7 +149,11 @@ class Bivariate:
     def _slices(
         self, log_f: LogDensity, f: Surface, axis: int, places: Floats, floor: float = -math.inf
     ) -> Floats:
-        """The log integral of f, which is the density or a part, across some places on one axis."""
+        """The log integral of f, which is the density or a part, across some places on one axis.
+
+        The `floor` of `integrate` is that at the peak. A far slice stands for a wider strip, so
+        its own is lower.
+        """
         spreads, other = self._spreads[:, axis], 1 - axis
         z = (places[:, None] - self._centres[:, axis]) / spreads
         means = self._centres[:, other] + z.clip(-6, 6) * self._covariances[:, 0, 1] / spreads
@@ -157,11 +162,12 @@ class Bivariate:
         marks = np.arcsinh((marks - means[:, :1, None]) / widths[0])
         marks[~(np.abs(z[:, 1:]) < 8)] = 0  # a peak so far from the slice needs no knots
         knots = np.sort(np.hstack([np.tile(_KNOTS, (len(z), 1)), marks.reshape(len(z), -1)]))
+        strips = np.log(np.hypot(1, z[:, 0]))
 
         def at(surface: Surface, owner: Ints, u: Floats) -> Any:
             x = np.empty((len(u), 2))
             x[:, axis], x[:, other] = places[owner], means[owner, 0] + widths[0] * np.sinh(u)
-            return _stretched(surface(x), np.log(widths[0] * np.cosh(u)))
+            return _stretched(surface(x), np.log(widths[0] * np.cosh(u)) + strips[owner])
 
         owner = np.arange(len(z)).repeat(knots.shape[1]).reshape(knots.shape)
         heights = at(log_f, owner.ravel(), knots.ravel()).reshape(knots.shape)
@@ -174,7 +180,9 @@ class Bivariate:
         scale = np.maximum(logs, max(floor, self._guess - _UNDERFLOW))
         if (errors > scale + math.log(_WORST + 100 * self._rounding)).any():
             raise ConvergenceError("the density is too rough or noisy to integrate")
-        return logs
+        if f is not log_f:  # what little a set holds may be noise, which would look like peaks
+            logs[logs < floor + math.log(self._inner) + _NOISE] = -np.inf
+        return logs - strips
 
     @np.errstate(all="ignore")
     def _integral(

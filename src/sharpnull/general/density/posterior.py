@@ -546,29 +546,35 @@ class LogPosterior:
         stages = tempered(self.log_density, self._ranges, self.peaks[0], size, rng)
         return stages[-1][0] if len(stages) < MOST_STAGES else self.peaks[0].x[None]
 
-    def check_reach(self, mixture: list[Component], log_w: Floats) -> None:
+    def check_reach(self, mixture: list[Component], log_w: Floats) -> tuple[Floats, float]:
         """Hold a proposal whose weights are uneven against the particles, or any given draws.
 
-        Where it has missed a ridge or a shoulder, they outweigh all the points that it drew.
+        Where it has missed a ridge or a shoulder, they outweigh all the points that it drew. If
+        few do, this returns those, and their share of the posterior.
         """
         if importance.effective_size(log_w) > _EVEN * len(log_w):
-            return
+            return np.empty((0, self.space.dim)), 0.0
         x = self._particles if self.given is None else self._some_given_x
         shares = np.array([component.share for component in mixture])
         log_q = importance.log_mixture(mixture, shares, x)
-        missed = np.mean(self.log_density(x) - log_q > log_w.max())
-        if missed > _MOST_MISSED:
+        is_missed = self.log_density(x) - log_q > log_w.max()
+        if is_missed.mean() > _MOST_MISSED:
             raise Collapse("the proposal misses part of the posterior. Use method='mcmc'")
+        return x[is_missed], float(is_missed.mean())
 
     def weighted(self, size: int, rng: np.random.Generator) -> Weighted:
         with np.errstate(all="ignore"):
             sampler = self.sampler(self.target(lambda theta, logpdf: logpdf), 0.0, rng)
             points = self.draw(sampler, sampler.bulk, size, rng)
             health = importance.check_weights(points.log_w) | {"modes": len(sampler.peaks)}
-            self.check_reach(sampler.bulk, points.log_w)
+            missed, part = self.check_reach(sampler.bulk, log_w := points.log_w)
             # A point without weight may be infinite, which would spoil any sum.
-            x = np.where(np.isfinite(points.log_w)[:, None], points.x, self.peaks[0].x)
-            return Weighted(self.points(x), points.log_w, health)
+            x = np.where(np.isfinite(log_w)[:, None], points.x, self.peaks[0].x)
+            if part:  # they all join one scramble, so that the error is as large as their effect
+                lightest = np.argsort(log_w[: len(x) // importance.SCRAMBLES])[: len(missed)]
+                log_w[lightest] = np.logaddexp.reduce(log_w) + math.log(part / len(lightest))
+                x[lightest] = missed[: len(lightest)]
+            return Weighted(self.points(x), log_w, health)
 
     @np.errstate(all="ignore")
     def chains(self, evaluations: int | None, rng: np.random.Generator) -> Chains:

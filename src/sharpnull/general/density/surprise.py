@@ -260,9 +260,13 @@ class DensitySurprise(Surprise):
             raise Collapse("the proposal misses part of the posterior. Use method='mcmc'")
         # A small tangent set gets so many points that its weights are uneven by design.
         judged = below[below > -np.inf] if part - total > _LOG_NEARLY_ALL else whole.log_w
-        self.posterior.check_reach(sampler.bulk if plan.tail_only else plan.mixture, judged)
+        mixture = sampler.bulk if plan.tail_only else plan.mixture
+        missed, unseen = self.posterior.check_reach(mixture, judged)
+        if unseen and not plan.tail_only:  # how far those points would move the e-value
+            in_tail = np.mean(sampler.target(missed)[1] <= plan.level)
+            unseen *= in_tail / math.exp(part - total) - 1
         spread = importance.standard_error(part_shares - shares)
-        error = math.hypot(spread, plan.hidden_error(points))
+        error = math.hypot(spread, plan.hidden_error(points), unseen)
         return Tail.of("importance", min(part - total, 0.0), error, health)
 
     def _count(self, deficit: float, chains: Chains, notes: dict[str, Any]) -> Tail:

@@ -56,6 +56,7 @@ _TAIL_SHARE, _LEVEL_SHARE, _TEMPERED_SHARE, _INSIDE_SHARE = 0.5, 0.4, 0.05, 0.3
 _AT_LEVEL = 0.1  # the share of the points that count as lying at the level
 _DEFENSIVE_SHARE, _DEFENSIVE_SCALE = 0.06, 0.7  # of a wide piece, which bounds the weights
 _STRETCHES, _STRETCHED_SHARE = np.array([2.0, 4, 10]), 0.2  # see `_stretched`
+_MOST_TWINS = 4  # as each costs several components' time at every point
 _SCOUTS, _HEAVY, _CLUSTERS = 2**14, 400, 4  # points, their heaviest, and components for those
 _EVEN_SHARE = 0.5  # that the peaks divide equally, beside a share of 1 that goes by their masses
 
@@ -410,6 +411,8 @@ def _stretched(mixture: list[Component]) -> list[Component]:
 
     A map that is fitted to the bulk may cut one coordinate's tail short, and no weight shows it.
     """
+    if len(mixture) > _MOST_TWINS:
+        return []
     return [c._replace(share=c.share * _STRETCHED_SHARE, is_stretched=True) for c in mixture]
 
 
