@@ -5,6 +5,7 @@ from itertools import cycle
 
 import numpy as np
 import pytest
+from scipy import optimize, stats
 
 import sharpnull as sn
 from auditing.crossing import audit, generator, judge
@@ -92,6 +93,15 @@ def test_a_tail_that_the_proposal_misses_is_in_the_error():
     model = DESIGNS["meta_regression-0"].draw(generator("meta_regression-0", 14005), 7).model
     found, exact = (sn.probability(one, "x > 15.4") for one in (_Plain(model), model))
     assert abs(found.value - exact.value) < 2 * found.error < exact.value
+
+
+def test_knots_that_coincide_do_not_hide_the_mode():
+    """The log of the ratio has the density exp(2t) / (1 + exp(t))^5."""
+    law, near = stats.betaprime(2, 3), 0.674
+    other = optimize.brentq(lambda r: r * law.pdf(r) - near * law.pdf(near), 0.5, 2 / 3)
+    for text in (f"p[0] / p[3] = {near}", f"1 / (p[0] / p[3])^2 = {near**-2}"):
+        found = sn.evalue(sn.Multinomial([1, 0, 0, 2]), text, marginal=True)
+        assert found.ev == pytest.approx(law.cdf(other) + law.sf(near), rel=1e-8)
 
 
 def test_every_public_model_has_a_design():

@@ -54,12 +54,15 @@ class Heights:
         self._log_surprise = log_surprise
         grid = grid[np.isfinite(grid)]
         heights = self.at(grid)
-        rise = np.diff(np.clip(heights, -_LARGEST, _LARGEST))
-        turns = np.flatnonzero(np.sign(rise[:-1]) * np.sign(rise[1:]) < 0)
+        finite = np.clip(heights, -_LARGEST, _LARGEST)
+        # A level step, as between two knots that all but coincide, must not hide a turn.
+        steps = np.flatnonzero(np.abs(np.diff(finite)) > _ROUNDING * (1 + np.abs(finite[1:])))
+        rise = np.diff(finite)[steps]
+        turns = np.flatnonzero(np.sign(rise[:-1]) != np.sign(rise[1:]))
         sizes = np.abs(rise[turns]) + np.abs(rise[turns + 1])
-        real = sizes > _ROUNDING * (1 + np.abs(heights[turns + 1]))
-        turns = turns[real][np.argsort(-sizes[real])[:_MOST_TURNS]]
-        low, high, sign = grid[turns], grid[turns + 2], np.sign(rise[turns, None])
+        turns = turns[np.argsort(-sizes)[:_MOST_TURNS]]
+        low, high = grid[steps[turns]], grid[steps[turns + 1] + 1]
+        sign = np.sign(rise[turns, None])
         best, rows = low, np.arange(len(turns))
         for _ in range(_MOST_ZOOMS if len(turns) else 0):
             trials = np.linspace(low, high, _CELLS + 1, axis=1)
