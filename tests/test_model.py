@@ -2,6 +2,8 @@
 
 import math
 import pickle
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import partial
 
@@ -271,3 +273,10 @@ def test_a_sampled_probability_far_in_a_tail_has_an_honest_error():
 def test_a_limit_may_be_the_last_value_that_a_quantity_can_have():
     upper = sn.confidence(sn.Multinomial([5, 5, 0]), "p[0] * p[1]").upper
     assert upper == pytest.approx(0.25, rel=1e-4)
+
+
+def test_a_closed_form_waits_for_no_part_of_scipy():
+    code = "import sys, sharpnull as sn; sn.evalue(sn.Poisson(7), 'rate = 2'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "numpy" in loaded
+    assert "scipy" not in loaded

@@ -30,7 +30,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import logsumexp, ndtri
 
 from sharpnull.errors import ConvergenceError
 from sharpnull.general.optimise.peaks import Peak, moments
@@ -117,6 +116,8 @@ class Component(NamedTuple):
     is_stretched: bool = False  # whether each z has one coordinate times one of `_STRETCHES`
 
     def log_density(self, x: Floats) -> Floats:
+        from scipy.special import logsumexp
+
         z, log_det = self.transport.forward(x)
         square = np.einsum("ij,ij->i", z, z)
         if self.is_stretched:
@@ -135,6 +136,8 @@ class Component(NamedTuple):
 
     def points(self, cube: Floats) -> Floats:
         """From uniform rows, whose columns give the radius, the direction and any stretch."""
+        from scipy.special import ndtri
+
         dim = self.transport.dim
         z = ndtri(cube[:, 1 : dim + 1])
         z *= (np.exp(self.radial.quantile(cube[:, 0])) / np.linalg.norm(z, axis=1))[:, None]
