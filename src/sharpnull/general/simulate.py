@@ -25,7 +25,7 @@ from .optimise.objective import Best
 if TYPE_CHECKING:
     from sharpnull.model import Model
 
-    from .density.surprise import Ranking
+    from .density.ranking import Ranking
 
 _Known: TypeAlias = "tuple[Model, tuple[Floats, Floats] | None]"  # with its log ev and that error
 

@@ -24,7 +24,7 @@ from .optimise.objective import Best, Fit, Objective, raise_if_failed
 if TYPE_CHECKING:
     from sharpnull.model import Model
 
-    from .density.surprise import Ranking
+    from .density.ranking import Ranking
 
 METHODS = ("auto", "exact", "monte-carlo")
 REFERENCES = ("flat", "prior", "jeffreys")

@@ -10,7 +10,7 @@ import numpy as np
 
 from sharpnull.general.optimise.peaks import LogDensity, Peak
 from sharpnull.general.sampling.importance import effective_size
-from sharpnull.numerics import Bools, Floats
+from sharpnull.numerics import Bools, Floats, Ints
 
 # These, and the reach of each scan, are by trial on tests/separated_modes.py.
 _MOST_STARTS = 8  # from each kind of scan, by each of two rankings
@@ -84,9 +84,13 @@ def promising(
     return np.vstack([starts, apart(np.vstack(bumps), np.concatenate(heights), known)])
 
 
+def _highest(heights: Floats, count: int) -> Ints:
+    return np.argsort(-heights)[: min(count, np.isfinite(heights).sum())]
+
+
 def strays(f: LogDensity, x: Floats, heights: Floats, known: list[Peak], count: int) -> Floats:
     """Of so many highest points, the first from which a step toward any known peak leads down."""
-    rows = np.argsort(-heights)[: min(count, np.isfinite(heights).sum())]
+    rows = _highest(heights, count)
     for peak in known:
         rows = rows[f(x[rows] + _TOWARD * (peak.x - x[rows])) < heights[rows]]
     return x[rows[:_MOST_STARTS]]
@@ -97,7 +101,7 @@ def _steepest(f: LogDensity, x: Floats, heights: Floats, known: list[Peak], coun
 
     A narrower peak may lie on the way, and then no step leads down.
     """
-    rows = np.argsort(-heights)[: min(count, np.isfinite(heights).sum())]
+    rows = _highest(heights, count)
     x, heights = x[rows], heights[rows]
     owners = np.argmax([peak.height - peak.distances(x) ** 2 / 2 for peak in known], axis=0)
     places, tops = np.array([p.x for p in known]), np.array([p.height for p in known])
