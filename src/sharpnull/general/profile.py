@@ -28,13 +28,13 @@ from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.hypothesis.ranges import divisors, value_range
 from sharpnull.hypothesis.space import ParameterSpace
-from sharpnull.numerics import Floats
+from sharpnull.numerics import Floats, Ints
 from sharpnull.numerics.quadrature import Interpolant
 from sharpnull.numerics.roots import invert_score
 from sharpnull.numerics.special import log_gamma_tail
 
 from .optimise.constraints import shortest_step
-from .optimise.objective import Fit
+from .optimise.objective import Fit, Objective
 from .optimise.peaks import covariance_root, rounding_error
 from .skovgaard import Skovgaard
 from .tests import LIKELIHOOD_METHODS, TestOptions, TestOutcome, no_test
@@ -50,6 +50,7 @@ _FAR = 8.0  # on the line, from the estimate
 _FARTHEST = 700.0  # on the line of a bounded quantity, where exp is about to overflow
 _MOST_ERRORS = 1e12  # from the estimate, at which a limit of an unbounded one counts as infinite
 _LEVEL = 1e-4  # a deficit that shows that the likelihood has levelled off
+_AT_END = 1e-9  # on the line, how well the last value that a quantity can have is known
 _CLEAR = 5.0  # a signed root that no search over a meaningless parameter would reach by chance
 _AGREE = partial(math.isclose, rel_tol=1e-6, abs_tol=1e-5)  # a quick root and a searched one
 _FEW = 3  # values, which take hardly more searches than confirming the two outermost would
@@ -91,9 +92,10 @@ class Profile(ScorePivot):
         spread: float,
         most: float,
         nearby: Callable[[float], float] | None = None,
+        ends: dict[int, float] | None = None,
     ) -> None:
-        """Limits farther than `most` from the centre count as infinite."""
-        self.deficit, self.nearby = deficit, nearby
+        """Limits farther than `most` from the centre count as infinite. `ends` are of `_Fits`."""
+        self.deficit, self.nearby, self.ends = deficit, nearby, {} if ends is None else ends
         self.centre, self.spread, self.most = centre, spread, most
         self.data = np.zeros((1, 1))
 
@@ -135,7 +137,7 @@ class Profile(ScorePivot):
             return z * math.inf
         if self.nearby:
             t = self._solve(self.nearby, z)
-            if math.isfinite(t) and self._is_confirmed(t, z):
+            if t in self.ends.values() or (math.isfinite(t) and self._is_confirmed(t, z)):
                 return t
         return self._solve(self._beyond, z)
 
@@ -152,9 +154,21 @@ class Profile(ScorePivot):
         def root(t: float) -> float:
             if side * (t - start) > _FAR and is_open():
                 return 0.0
-            return self._signed_root(deficit, t)
+            found = self._signed_root(deficit, t)
+            return z if math.isinf(found) and self._end_within(z) is not None else found
 
-        return invert_score(root, z, start, self.spread, self.most, step=0.1)
+        t = invert_score(root, z, start, self.spread, self.most, step=0.1)
+        end = self._end_within(z)
+        return t if end is None else end
+
+    def _end_within(self, z: float) -> float | None:
+        """The last value that the quantity can have, if that is known and the limit lies there."""
+        side = 1 if z > 0 else -1
+        end = self.ends.get(side, math.nan)
+        if not (math.isfinite(end) and self.nearby):
+            return None
+        is_within = self.nearby(end - side * _AT_END) <= z * z / 2
+        return side * max(side * end, side * self.centre) if is_within else None
 
 
 class _Fits:
@@ -164,11 +178,15 @@ class _Fits:
         self.model, self.quantity, self.known = model, quantity, {centre: mode}
         self.mode = mode
         self.scale, self.is_searched = scale_between(quantity.low, quantity.high), True
+        self.ends: dict[int, float] = {}  # by side, where the values stop short of their bounds
+        self._centre = centre
 
     def _fit(self, t: float, side: int, quick: bool) -> float:
         with np.errstate(all="ignore"):
             value = float(self.scale.from_line(np.array(t)))
-        if not math.isfinite(value):
+        way = 1 if t > self._centre else -1
+        is_past = way * (t - self.ends.get(way, math.nan)) > _AT_END
+        if not math.isfinite(value) or (is_past and (quick or side)):
             return math.inf
         try:
             hypothesis = Hypothesis.that(self.quantity, value, side, self.model.space)
@@ -180,10 +198,33 @@ class _Fits:
         except HypothesisError as problem:
             # The search for a limit may step past the last value that the quantity can have.
             if quick or side or isinstance(problem, EmptyHypothesisError):
+                if way not in self.ends:
+                    self.ends[way] = self._end_before(value, way)
                 return math.inf
             raise
         self.known[t] = fit.theta
         return float(fit.deficit[0])
+
+    @np.errstate(all="ignore")
+    def _end_before(self, value: float, side: int) -> float:
+        """The nearest that the quantity comes to a value that it cannot have; or else nan.
+
+        Interval arithmetic overstates a range, and each failed search past its end is slow.
+        """
+        from .optimise.search import search_union
+
+        space, base, aim = self.model.space, self.quantity.base, self.model.likelihood.objective
+        if aim is None or base.is_linear:
+            return math.nan
+        unit = abs(value - space.evaluate(base, self.mode)[0])
+
+        def gap(theta: Floats, _: Ints) -> Floats:
+            return side * (value - base.evaluate(theta)) / unit
+
+        fit = search_union(whole_space(space), Objective(gap, aim.centres, aim.root)).fit
+        if not (fit.deficit[0] > 0 and fit.error[0] * unit < _AT_END * abs(value)):
+            return math.nan
+        return float(self.scale.to_line(space.evaluate(base, fit.theta))[0])
 
     def _continued(self, hypothesis: Hypothesis, t: float) -> Fit | None:
         """From the nearest known fit, where that spares a search."""
@@ -261,7 +302,7 @@ class SearchedProfile(Profile):
     """That of any model, where a value may lie on a bound, or leave a variable no meaning."""
 
     def __init__(self, fits: _Fits, centre: float, spread: float, most: float) -> None:
-        super().__init__(fits.deficit, centre, spread, most, fits.nearby)
+        super().__init__(fits.deficit, centre, spread, most, fits.nearby, fits.ends)
         self.fits, base = fits, fits.quantity.base
         self._columns = [c for c in base.columns if base == variable(c) and c < len(fits.mode[0])]
 

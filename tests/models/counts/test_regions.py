@@ -40,3 +40,30 @@ def test_outcomes_that_share_a_tail_get_their_own_e_values(prior):
     options = CalibrationOptions(parse_hypothesis("p1 <= p2", model.space), None, 0.05)
     found = log_evalues_of(model, model.cells.astype(int), options)
     assert found == pytest.approx(sn.evalue(model, "p1 <= p2").log_ev, rel=1e-12)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "chi2"])
+@pytest.mark.parametrize(
+    ("quantity", "most"),
+    [
+        ("1 - p[0]**2 - p[1]**2 - p[2]**2", 2 / 3),
+        ("-p[0] * log(p[0]) - p[1] * log(p[1]) - p[2] * log(p[2])", np.log(3)),
+    ],
+)
+def test_an_interval_of_diversity_stops_at_even_shares(quantity, most, method, monkeypatch):
+    """Interval arithmetic does not know that end, and each search past it fails slowly."""
+    failures, fit = [], sn.Multinomial.fit
+
+    def counted(model, hypothesis):
+        try:
+            return fit(model, hypothesis)
+        except sn.HypothesisError:
+            failures.append(hypothesis)
+            raise
+
+    monkeypatch.setattr(sn.Multinomial, "fit", counted)
+    model = sn.Multinomial([10, 12, 11])
+    lower, upper = sn.confidence(model, quantity, method).interval()
+    assert upper == pytest.approx(most, rel=1e-12)
+    assert len(failures) == 1
+    assert sn.pvalue(model, f"{quantity} = {lower!r}", method).p == pytest.approx(0.05, rel=1e-5)

@@ -141,6 +141,7 @@ def pearson_pivot(model: "CountModel", quantity: Quantity, method: str) -> Pivot
         lambda t, side: half(plain.fits.deficit(t, side), t),
         *(plain.centre, plain.spread, plain.most),
         lambda t: half(plain.fits.nearby(t), t),
+        plain.ends,
     )
     found.method = method
     return Pivoted(found, estimate)
