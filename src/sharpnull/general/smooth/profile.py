@@ -204,6 +204,8 @@ def _solve(
             return math.copysign(math.inf, u), 0.0, 0.0
         if math.isinf(value):
             failures += 1
+        if not slope and least_miss == math.inf and abs(value - z) > _WORST_MISS:
+            slope = 1 / spread  # Wald's, which gives the secant a good first step
         least_miss = min(least_miss, abs(value - z))
         speed = unit * math.cosh(u)
         return value, slope * speed, bend * speed**2 + slope * unit * math.sinh(u)
