@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -131,6 +132,8 @@ def scan(
         raise OptionError(f"--format {format} prints the summary, so give -o for the table")
     tune_for_one_job()
     from sharpnull.genetics import scan as cohort
+    from sharpnull.genetics.precompile import second_process
+    from sharpnull.genetics.scheduling import check_workers
 
     if any(_is_pipe(path) for path in (*paths, samples, keep)):
         import polars  # noqa: F401
@@ -139,7 +142,8 @@ def scan(
         signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
     table = sys.stdout.buffer if to_stdout else out
     progress = not (to_stdout and sys.stdout.isatty())
-    summary = cohort.scan(paths, table, executor=scheduler, progress=progress, **options)
+    with second_process() if check_workers(workers) > 1 and not scheduler else nullcontext():
+        summary = cohort.scan(paths, table, executor=scheduler, progress=progress, **options)
     print(summary, file=sys.stderr)
     if format:
         print_text(summary.to_latex() if format == "latex" else summary.to_markdown())

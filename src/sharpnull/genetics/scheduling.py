@@ -62,7 +62,7 @@ def _call(task: Callable[[], T]) -> T:
     return task()
 
 
-def _check_workers(workers: int | None) -> int:
+def check_workers(workers: int | None) -> int:
     if workers is None:
         available = getattr(os, "sched_getaffinity", None)
         return min(len(available(0)) if available else os.cpu_count() or 1, _DEFAULT_MOST)
@@ -79,7 +79,7 @@ def open_pool(workers: int | None, executor: Any = None) -> Iterator[Pool]:
 
     polars hangs in a forked process, so as many threads stand in for a pool that forks.
     """
-    count = _check_workers(workers)
+    count = check_workers(workers)
     if _forks(executor):
         count, executor = workers or executor._max_workers, None
     with ExitStack() as stack:
