@@ -34,6 +34,7 @@ _MOST_TURNS = 2000  # that are placed exactly; any others are rounding
 _ROUNDING = 1e-13  # relative, of a log surprise: a few hundred units in the last place
 _CELLS, _MOST_ZOOMS = 16, 16  # each zoom keeps two cells, so all narrow a bracket to 4e-15 of it
 _CUT_ERROR = 1e-10  # of a mass, from that rounding in the places at which a level cuts it
+_PLATEAU = 0.01  # the least mass of one: a smooth peak holds far less within its noise
 _NUDGE = 1e-4  # of a spread: the step of a difference that places a peak
 _LARGEST = 1e300  # which stands for infinity where differences are taken
 # A surprise has no limit if its log changes so much over this outer share of the grid. Both are
@@ -156,8 +157,34 @@ class LineSurprise(ExactSurprise):
         """`log_surprise(row, t)` is on the line of the space's one variable, as `law` is."""
         self.model, self.space, self.law, self.name = model, model.space, law, name
         rows = range(len(law.data))
-        self.rows = [Heights(partial(log_surprise, row), law.knots(row)) for row in rows]
+        self.rows = [self._heights(row, partial(log_surprise, row)) for row in rows]
         self.tops = np.array([row.heights[row.heights < np.inf].max() for row in self.rows])
+
+    @property
+    def _noise(self) -> float:
+        """Of a log surprise that is itself an integral, beyond its rounding."""
+        is_integral = self.is_marginal and isinstance(self.law, QuadratureLaw)
+        return self.law.tolerance if is_integral and self.model.space.dim > 1 else 0.0
+
+    @np.errstate(invalid="ignore")
+    def _heights(self, row: int, log_surprise: Callable[[Floats], Floats]) -> Heights:
+        """A stretch that is level within the noise is made level, lest the noise rank it."""
+        found, noise = Heights(log_surprise, self.law.knots(row)), self._noise
+        is_level = np.pad(np.abs(np.diff(found.heights)) < noise, 1)
+        levels = []
+        for first, last in np.flatnonzero(np.diff(is_level)).reshape(-1, 2):
+            heights, ends = found.heights[first : last + 1], (found.grid[first], found.grid[last])
+            is_even = last > first + 1 and np.ptp(heights) < noise
+            if is_even and self._log_mass(row, [ends]) > math.log(_PLATEAU):
+                levels.append(np.median(heights))
+
+        def levelled(t: Floats) -> Floats:
+            logs = log_surprise(t)
+            for level in levels:
+                logs = np.where(np.abs(logs - level) < noise, level, logs)
+            return logs
+
+        return Heights(levelled, found.grid) if levels else found
 
     @classmethod
     def against(
@@ -205,7 +232,8 @@ class LineSurprise(ExactSurprise):
 
     def level_error(self, best: Best) -> Floats:
         deficits = np.nan_to_num(best.fit.deficit, posinf=0)
-        return 2 * _rounding(np.abs(self.tops) + np.abs(deficits))  # of two heights
+        rounding = _rounding(np.abs(self.tops) + np.abs(deficits))
+        return 2 * rounding + self._noise * (deficits > 0)  # of two heights
 
     def is_bounded(self, row: int) -> bool:
         return bool(self.rows[row].limits.max() < np.inf)

@@ -1,10 +1,10 @@
 """A log density of two parameters, integrated over the whole plane of their flat coordinates."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from sharpnull.errors import ConvergenceError
 from sharpnull.general.optimise.peaks import LogDensity, Peak
 from sharpnull.numerics import Bools, Floats, Ints
 from sharpnull.numerics.chebyshev_2d import ChebyshevTiles, allowed_error
-from sharpnull.numerics.quadrature import Integral, Interpolant, Panels, integrate
+from sharpnull.numerics.quadrature import Integral, Interpolant, Panels, chebyshev, integrate
 
 from .quadrature import NEGLIGIBLE, with_tails
 
@@ -22,8 +22,10 @@ _GOAL = 5e-7  # the relative error of a whole integral, for six digits
 _OUTER, _INNER = 1e-7, 2e-8  # that of one panel
 _WORST = 1e-4  # that of a slice, past which the density is refused
 _MOST_PANELS = 600_000  # for one batch of slices
-# Knots in asinh of standard deviations, out to where even Cauchy's tails have no mass.
+# Knots in asinh of standard deviations, and more for tails that still matter past the last.
 _KNOTS = np.array([-24, -12, -6, -3.5, -1.8, 0, 1.8, 3.5, 6, 12, 24])
+_FARTHER = (36, 48, 72, 96, 144, 192)
+_LEFT_OUT = 20  # the log of an integral over that of the tails which it may leave out
 _BULK = 3.0  # how far below the top of a set its mass lies
 _STEPS = np.linspace(0, 1, 10)[1:-1]  # between low knots, where a ridge may return as a ring does
 _DEEPEST = 1e8  # below the top, past which a rise hints at no mass: a ridge is 1e-4 of its length
@@ -33,11 +35,26 @@ _HOPEFUL = 0.01  # a change from half the rays, past which more will not reach t
 _FARTHEST_HUB = 2.0  # from the peak, in standard deviations
 _NOISE = 1.0  # the log of a slice's mass over its tolerance, below which it counts as none
 _UNDERFLOW = 700  # a fall in the log, past which exp gives 0
+_BESIDE = np.outer([-1, 1], [1e-6, 1e-4, 1e-2]).ravel()  # knots by a mark, for a set that is small
+_JUMP = 1e-12  # knots lie so far to each side of an edge, so that no panel ends on it
+_CELLS, _ZOOMS = 8, 17  # which narrow a bracket to 4e-16 of it, or to 6e-11 about a turn
+_MOST_TURNS = 2  # of an edge among the nodes of a panel, past which they may not follow it
+_MOST_HALVINGS, _MOST_WAVY = 20, 50_000  # of such panels, and their number at once
+_UNSEEN = 25  # below the floor, where the waves of an edge are not followed
 
 # At rows of flat coordinates: the log density, and perhaps a margin; see `Integrand`.
 Surface: TypeAlias = Callable[[Floats], Floats | tuple[Floats, Floats]]
 # From those rows and the density there: at least 0 in the set that is to be measured.
 Margin: TypeAlias = Callable[[Floats, Floats], Floats]
+# At some places, each on one of several lines.
+OnLines: TypeAlias = Callable[[Ints, Floats], Floats]
+
+
+class Region(NamedTuple):
+    """A set of flat coordinates, whose boundary lies where one of its `edges` changes sign."""
+
+    margin: Callable[[Floats], Floats]
+    edges: Sequence[Callable[[Floats], Floats]]
 
 
 class Bivariate:
@@ -58,7 +75,7 @@ class Bivariate:
         self._covariances = np.array([peak.root @ peak.root.T for peak in peaks])
         self._spreads = np.sqrt(np.diagonal(self._covariances, axis1=1, axis2=2))
         self._areas = np.array([abs(np.linalg.det(peak.root)) for peak in peaks])
-        self._guess = peaks[0].log_mass
+        self._root, self._guess = peaks[0].root, peaks[0].log_mass
         self._lowest = self._guess - _DEEPEST
         # Ripples cost least along the outer axis, where all slices share their knots.
         self._outer = int((np.ptp(self._centres, axis=0) / self._spreads[0]).argmax())
@@ -97,6 +114,16 @@ class Bivariate:
             log_f, axis = self._log_f.fork(_BULK - guess), self._axis_for(margin)
             f = partial(masked, log_f)
             part = self._integral(log_f, f, axis, whole.log_value + guess, marks)
+        return self._share(part)
+
+    def log_share_of(self, region: Region, guess: float, marks: Floats) -> Integral:
+        """The same for a set with several edges, which may lie too close for a margin to show."""
+        log_part, axis = self.total.log_value + guess, self._axis_for(lambda x, _: region.margin(x))
+        log_f = self._log_f.fork(_BULK - guess)
+        return self._share(self._integral(log_f, region, axis, log_part, marks))
+
+    def _share(self, part: Integral) -> Integral:
+        whole = self.total
         log_share = min(part.log_value - whole.log_value, 0.0)
         fitting = float(allowed_error(min(-log_share, 1e3)))
         return Integral(log_share, part.error + whole.error + fitting)
@@ -113,16 +140,18 @@ class Bivariate:
         """By the trapezoid rule in the angle; None unless that converges as for a smooth f."""
         if (peak := self._peak) is None or not peak.distances(hub[None])[0] < _FARTHEST_HUB:
             return None
+        knots = self._knots(guess)
+        radii = np.append(_RADII, knots[knots > _RADII[-1]])
 
         def along(turns: Floats) -> tuple[Floats, Floats]:
             rays = np.column_stack([np.cos(math.tau * turns), np.sin(math.tau * turns)])
-            steps, owner = rays @ peak.root.T, np.arange(len(rays)).repeat(len(_RADII) - 1)
+            steps, owner = rays @ peak.root.T, np.arange(len(rays)).repeat(len(radii) - 1)
 
             def at(owner: Ints, u: Floats) -> Any:
                 x = hub + steps[owner] * np.sinh(u)[:, None]
                 return _stretched(f(x), np.log(math.pi * self._areas[0] * np.sinh(2 * u)))
 
-            ends = np.tile(_RADII[:-1], len(rays)), np.tile(_RADII[1:], len(rays))
+            ends = np.tile(radii[:-1], len(rays)), np.tile(radii[1:], len(rays))
             return integrate(at, owner, *ends, self._inner, guess - 3).totals(len(rays))
 
         found = np.array(along((np.arange(_FIRST_RAYS) + 0.1) / _FIRST_RAYS))
@@ -139,15 +168,39 @@ class Bivariate:
             between = np.array(along((np.arange(count) + 0.5 + 0.1 * count / _FIRST_RAYS) / count))
             found = np.stack([found, between], axis=2).reshape(2, -1)
 
-    def _outer_knots(self, axis: int, marks: Floats) -> Floats:
+    @np.errstate(all="ignore")
+    def _knots(self, guess: float) -> Floats:
+        """Out to where the tails add nothing to an integral whose log is about `guess`."""
+        turns = np.linspace(0, math.tau, 8, endpoint=False)
+        rays = np.column_stack([np.cos(turns), np.sin(turns)]) @ self._root.T
+
+        def log_tail(u: float) -> float:
+            logs = self._exact(self._centres[0] + math.sinh(u) * rays)
+            return float(logs.max()) + 2 * u + math.log(self._areas[0])
+
+        knots, before = _KNOTS, log_tail(_KNOTS[-2])
+        for farther in _FARTHER:
+            # A tail that does not fall is noise, as an improper one has been refused.
+            if not guess - _LEFT_OUT < (now := log_tail(knots[-1])) < before:
+                break
+            knots, before = np.union1d(knots, [-farther, farther]), now
+        return knots
+
+    def _outer_knots(self, axis: int, marks: Floats, knots: Floats = _KNOTS) -> Floats:
         others = self._centres[1:, axis, None] + self._spreads[1:, axis, None] * [-3, 0, 3]
         places = np.append(others, marks[np.isfinite(marks)])
         u = np.arcsinh((places - self._centres[0, axis]) / self._spreads[0, axis])
-        return np.unique(np.append(_KNOTS, u))
+        return np.unique(np.append(knots, u))
 
     @np.errstate(all="ignore")
     def _slices(
-        self, log_f: LogDensity, f: Surface, axis: int, places: Floats, floor: float = -math.inf
+        self,
+        log_f: LogDensity,
+        f: Surface | Region,
+        axis: int,
+        places: Floats,
+        floor: float = -math.inf,
+        knots: Floats = _KNOTS,
     ) -> Floats:
         """The log integral of f, which is the density or a part, across some places on one axis.
 
@@ -161,18 +214,29 @@ class Bivariate:
         marks = means[:, 1:, None] + widths[1:, None] * [-3, 0, 3]
         marks = np.arcsinh((marks - means[:, :1, None]) / widths[0])
         marks[~(np.abs(z[:, 1:]) < 8)] = 0  # a peak so far from the slice needs no knots
-        knots = np.sort(np.hstack([np.tile(_KNOTS, (len(z), 1)), marks.reshape(len(z), -1)]))
+        knots = np.sort(np.hstack([np.tile(knots, (len(z), 1)), marks.reshape(len(z), -1)]))
         strips = np.log(np.hypot(1, z[:, 0]))
 
-        def at(surface: Surface, owner: Ints, u: Floats) -> Any:
+        def on(surface: Surface, owner: Ints, u: Floats) -> Any:
             x = np.empty((len(u), 2))
             x[:, axis], x[:, other] = places[owner], means[owner, 0] + widths[0] * np.sinh(u)
-            return _stretched(surface(x), np.log(widths[0] * np.cosh(u)) + strips[owner])
+            return surface(x)
+
+        def at(surface: Surface, owner: Ints, u: Floats) -> Any:
+            return _stretched(on(surface, owner, u), np.log(widths[0] * np.cosh(u)) + strips[owner])
 
         owner = np.arange(len(z)).repeat(knots.shape[1]).reshape(knots.shape)
         heights = at(log_f, owner.ravel(), knots.ravel()).reshape(knots.shape)
         kept = self._may_matter(knots, heights, floor, partial(at, log_f))
         panels = owner[:, 1:][kept], knots[:, :-1][kept], knots[:, 1:][kept]
+        if isinstance(f, Region):
+            cuts = [
+                _crossings(partial(on, edge), *panels, partial(at, log_f), floor)
+                for edge in f.edges
+            ]
+            lines, low, high = _cut(*panels, cuts)
+            holds = on(f.margin, lines, (low + high) / 2) >= 0
+            panels, f = (lines[holds], low[holds], high[holds]), log_f
         found = integrate(
             partial(at, f), *panels, self._inner, floor, True, _MOST_PANELS, self._lowest
         )
@@ -186,15 +250,20 @@ class Bivariate:
 
     @np.errstate(all="ignore")
     def _integral(
-        self, log_f: LogDensity, f: Surface, axis: int, guess: float, marks: Floats
+        self, log_f: LogDensity, f: Surface | Region, axis: int, guess: float, marks: Floats
     ) -> Integral:
         """`guess` is about the log of the answer, and `marks` are points that matter to it."""
         centre, spread = self._centres[0, axis], self._spreads[0, axis]
-        knots = self._outer_knots(axis, marks[:, axis])
+        usual = self._knots(guess)
+        knots = self._outer_knots(axis, marks[:, axis], usual)
+        if isinstance(f, Region):
+            marks = marks[np.isfinite(marks).all(axis=1)]
+            beside = np.arcsinh((marks[:, axis, None] - centre) / spread) + _BESIDE
+            knots = np.union1d(knots, beside)
 
-        def across(surface: Surface, _: Ints | None, u: Floats) -> Floats:
+        def across(surface: Surface | Region, _: Ints | None, u: Floats) -> Floats:
             floor = guess - math.log(spread) - 2
-            logs = self._slices(log_f, surface, axis, centre + spread * np.sinh(u), floor)
+            logs = self._slices(log_f, surface, axis, centre + spread * np.sinh(u), floor, usual)
             return logs + np.log(spread * np.cosh(u))
 
         heights = across(log_f, None, knots)[None]
@@ -206,7 +275,10 @@ class Bivariate:
                 partial(across, f), owner, low, high, tolerance, floor, True, lowest=self._lowest
             )
 
-        panels = over(knots[:-1][kept], knots[1:][kept], self._outer_tolerance, guess - 3)
+        low, high = knots[:-1][kept], knots[1:][kept]
+        if isinstance(f, Region):
+            low, high = self._cut_at_edges(f, axis, low, high, guess, marks)
+        panels = over(low, high, self._outer_tolerance, guess - 3)
         (value,), (error,) = panels.totals(1)
         if value < guess - 4 and guess > -math.inf:  # so accuracy was measured against too much
             is_lost = value == -math.inf and guess >= self._guess - 500
@@ -222,6 +294,25 @@ class Bivariate:
             both = (np.append(old[~worst], new) for old, new in zip(panels, finer, strict=True))
             (value,), (error,) = Panels(*both).totals(1)
         return Integral(value, math.exp(error - value) + self._outer_tolerance)
+
+    def _cut_at_edges(
+        self, region: Region, axis: int, low: Floats, high: Floats, guess: float, marks: Floats
+    ) -> tuple[Floats, Floats]:
+        """Outer panels, cut where a line through a mark meets an edge, which may be a slice."""
+        centre, spread = self._centres[0, axis], self._spreads[0, axis]
+
+        def on(f: LogDensity, owner: Ints, u: Floats) -> Floats:
+            x = marks[owner]
+            x[:, axis] = centre + spread * np.sinh(u)
+            return f(x)
+
+        owner = np.arange(len(marks)).repeat(len(low))
+        panels = owner, np.tile(low, len(marks)), np.tile(high, len(marks))
+        floor, cuts = guess - math.log(self._areas[0]), []
+        for edge in region.edges:
+            u = _crossings(partial(on, edge), *panels, partial(on, self._exact), floor)[1]
+            cuts += [(np.zeros(len(u), int), u + step) for step in (-_JUMP, _JUMP)]
+        return _cut(np.zeros(len(low), int), low, high, cuts)[1:]
 
     def _may_matter(
         self, knots: Floats, heights: Floats, floor: float, log_f: Callable[[Ints, Floats], Floats]
@@ -266,6 +357,88 @@ class Bivariate:
 
 def _stretched(found: Floats | tuple[Floats, Floats], log_slope: Floats) -> Any:
     return (found[0] + log_slope, found[1]) if isinstance(found, tuple) else found + log_slope
+
+
+def _in_order(owner: Ints, u: Floats) -> Ints:
+    """The index that sorts places by line and along it, and drops repeats."""
+    order = np.lexsort((u, owner))
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = (np.diff(owner[order]) > 0) | (np.diff(u[order]) > 0)
+    return order[is_new]
+
+
+def _cut(
+    owner: Ints, low: Floats, high: Floats, cuts: list[tuple[Ints, Floats]]
+) -> tuple[Ints, Floats, Floats]:
+    """Panels, divided at some places on their lines."""
+    lines, u = map(np.concatenate, zip((owner, low), (owner, high), *cuts, strict=True))
+    opened = np.repeat([1, -1, 0], [len(low), len(low), len(u) - 2 * len(low)])
+    order = np.lexsort((u, lines))
+    lines, u = lines[order], u[order]
+    is_inside = (opened[order].cumsum()[:-1] > 0) & (np.diff(u) > 0)
+    return lines[:-1][is_inside], u[:-1][is_inside], u[1:][is_inside]
+
+
+def _read(f: OnLines, owner: Ints, u: Floats) -> Floats:
+    """At a row of places for each line. Where there is no value, it is far below 0."""
+    values = f(owner.repeat(u.shape[1]), u.ravel()).reshape(u.shape) if len(u) else u
+    return np.nan_to_num(values, nan=-1e300, posinf=1e300, neginf=-1e300)
+
+
+def _crossings(
+    edge: OnLines, owner: Ints, low: Floats, high: Floats, log_f: OnLines, floor: float
+) -> tuple[Ints, Floats]:
+    """The lines and places where an edge changes sign in some panels, or is no longer followed."""
+    seen, ends = [], []
+    for halvings in range(_MOST_HALVINGS + 1):
+        u = np.outer(low, 1 - chebyshev()[0]) + np.outer(high, chebyshev()[0])
+        values = _read(edge, owner, u)
+        rises = np.sign(np.diff(values))
+        is_wavy = (rises[:, 1:] * rises[:, :-1] < 0).sum(axis=1) > _MOST_TURNS
+        is_wavy &= np.abs(values).min(axis=1) < 4 * np.ptp(values, axis=1)
+        seen.append((owner[~is_wavy].repeat(u.shape[1]), u[~is_wavy], values[~is_wavy]))
+        owner, low, high, u = (part[is_wavy] for part in (owner, low, high, u))
+        matters = _read(log_f, owner, u).max(axis=1) > floor - _UNSEEN
+        ends += [(owner[~matters], end[~matters]) for end in (low, high)]
+        owner, low, high = (part[matters] for part in (owner, low, high))
+        if not len(owner):
+            break
+        if halvings == _MOST_HALVINGS or len(owner) > _MOST_WAVY:
+            raise ConvergenceError("the edge of the set is too rough to follow")
+        middle = (low + high) / 2
+        owner, low, high = np.tile(owner, 2), np.append(low, middle), np.append(middle, high)
+    owner, u, values = (np.concatenate(part, axis=None) for part in zip(*seen, strict=True))
+    order = _in_order(owner, u)
+    owner, u, values = _with_turns(edge, owner[order], u[order], values[order])
+    at = np.flatnonzero(np.diff(values >= 0) & (np.diff(owner) == 0))
+    owner, low, high, first = owner[at], u[at], u[at + 1], values[at, None] >= 0
+    for _ in range(_ZOOMS if len(at) else 0):
+        step = (high - low) / _CELLS
+        inner = low[:, None] + step[:, None] * np.arange(1, _CELLS)
+        low = low + step * ((_read(edge, owner, inner) >= 0) == first).cumprod(axis=1).sum(axis=1)
+        high = low + step
+    lines, places = map(np.concatenate, zip((owner, high), *ends, strict=True))
+    return lines, places
+
+
+def _with_turns(
+    edge: OnLines, owner: Ints, u: Floats, values: Floats
+) -> tuple[Ints, Floats, Floats]:
+    """A grid, with the places where an edge turns back from 0: it may cross and return there."""
+    sizes = np.abs(values)
+    is_least = (sizes[1:-1] < sizes[:-2] * (1 - 1e-12)) & (sizes[1:-1] <= sizes[2:])
+    is_least &= (owner[:-2] == owner[2:]) & ((values[:-2] >= 0) == (values[2:] >= 0))
+    if not len(at := 1 + np.flatnonzero(is_least)):
+        return owner, u, values
+    low, high, sign = u[at - 1], u[at + 1], np.where(values[at - 1, None] >= 0, 1, -1)
+    for _ in range(_ZOOMS):
+        step = (high - low) / _CELLS
+        inner = low[:, None] + step[:, None] * np.arange(1, _CELLS)
+        best = low + step * (1 + (sign * _read(edge, owner[at], inner)).argmin(axis=1))
+        low, high = best - step, best + step
+    values = np.append(values, _read(edge, owner[at], best[:, None]))
+    order = _in_order(owner := np.append(owner, owner[at]), u := np.append(u, best))
+    return owner[order], u[order], values[order]
 
 
 def _are_peaks(rows: Floats) -> Bools:

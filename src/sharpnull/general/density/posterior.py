@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from sharpnull.general.optimise.search import search
 from sharpnull.general.sampling import importance
 from sharpnull.general.sampling.importance import Collapse, Component, Points, Sampler
 from sharpnull.general.sampling.samples import Chains, Sample, Weighted, converged, share, walkers
-from sharpnull.hypothesis.expression import variable
+from sharpnull.hypothesis.expression import Expression, variable
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.polyhedron import is_proved_empty
 from sharpnull.hypothesis.quantity import Quantity
@@ -35,7 +35,7 @@ from sharpnull.numerics.quadrature import Integral
 from sharpnull.numerics.sampling import fixed_seed
 from sharpnull.numerics.standardised import normal_log_ev
 
-from .bivariate import Bivariate
+from .bivariate import Bivariate, Region
 from .exploration import MOST_STAGES, apart, lattice, promising, strays, tempered
 from .quadrature import MOST_DOUBT, NotIntegrable, scan
 from .rounding import Steadied
@@ -61,6 +61,7 @@ _MOST_SEARCHED = 40  # dimensions in which peaks are sought although there are d
 _MOST_CENTRES = 16  # peaks from which a search for a best point starts
 _NEAR = 0.1  # standard deviations, over which a change of coordinates is taken as linear
 
+_LEAST_SHARE = 1e-300
 _FINEST = 1e-12  # a relative step, of 4,500 floating-point numbers
 _OVERFLOW = 600  # in the log of a bounded variable, whose exp overflows at 710
 _TOWARD_OVERFLOW = _OVERFLOW * np.array([0.25, 0.5, 1])
@@ -639,16 +640,26 @@ def log_mass(
         return Integral(law.log_mass(hypothesis.readings[0].intervals)[0], law.tolerance)
     if space.dim == 2:
         guess, marks = _densest(density, hypothesis)
-        coordinates = space.coordinates
-
-        def margin(flat: Floats, _: Floats) -> Floats:
-            return hypothesis.margin(coordinates.inside(coordinates.from_flat(flat)))
-
         with suppress(ConvergenceError), np.errstate(all="ignore"):
-            return density.plane.log_share(margin, guess, coordinates.to_flat(marks))
+            marks = space.coordinates.to_flat(marks)
+            return density.plane.log_share_of(_region(hypothesis), guess, marks)
     sample = density.sample(draws, rng)
     value, error = share(sample, hypothesis.holds(sample.theta))
+    value = max(value, _LEAST_SHARE)  # as the weights of all hits may underflow
     return Integral(math.log(value), error / value)
+
+
+def _region(hypothesis: Hypothesis) -> Region:
+    space = hypothesis.space
+
+    def points(flat: Floats) -> Floats:
+        return space.coordinates.inside(space.coordinates.from_flat(flat))
+
+    def edge(e: Expression, flat: Floats) -> Floats:
+        return np.broadcast_to(e.evaluate(space.extend(points(flat))), len(flat))
+
+    each = dict.fromkeys(e for clause in hypothesis.explicit for e, _ in clause.constraints)
+    return Region(lambda flat: hypothesis.margin(points(flat)), [partial(edge, e) for e in each])
 
 
 @np.errstate(all="ignore")
