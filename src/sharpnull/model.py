@@ -379,7 +379,7 @@ class Model(Portable):
         self, hypothesis: Hypothesis, draws: int, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         """The posterior probability of a hypothesis, and its error, by row."""
-        from sharpnull.general.density.posterior import log_mass
+        from sharpnull.general.density.mass import log_mass
 
         if hypothesis.is_sharp:
             return np.zeros(1), np.zeros(1)

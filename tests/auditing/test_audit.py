@@ -81,6 +81,15 @@ def test_r_star_gives_way_where_its_correction_soars():
             assert sn.pvalue(model, hypothesis).p > sn.pvalue(model, hypothesis, "likelihood").p
 
 
+def test_r_star_gives_way_where_its_correction_is_level_but_vast():
+    """x1 nearly separates these rows, which lowers r by 2.6 at the estimate of x2."""
+    x2 = [1.1, -0.52, -0.14, 1.89, -0.57, 3.11, -0.54, 0.46]
+    rows = {"y": [0, 0, 1, 0, 1, 0, 1, 0], "x1": [0, 0, 0, 0, 0, 1, 1, 0], "x2": x2}
+    model = sn.GLM("y ~ x1 + x2", rows, "binomial")
+    found, plain = (sn.confidence(model, "x2", method) for method in (None, "likelihood"))
+    assert found.lower < plain.lower < plain.upper < found.upper
+
+
 def test_far_slices_add_no_mass_to_a_set_that_they_miss():
     study = DESIGNS["density_of_a_sample"].draw(generator("density_of_a_sample", 14005), 4)
     models = study.model, study.twins["as a Normal"].answers().model

@@ -106,7 +106,7 @@ def log_bayes_factor(
     after: LogPosterior, before: LogPosterior, hypothesis: Hypothesis, prior: str
 ) -> LogBayesFactor:
     """Under a sharp hypothesis, the prior is conditioned on its linear equations."""
-    from .density.posterior import log_mass
+    from .density.mass import log_mass
 
     rng, space = generator(None), hypothesis.space
     face = null_face(hypothesis) if hypothesis.is_sharp else None

@@ -31,7 +31,8 @@ from sharpnull.numerics.quadrature import Integral, integrate
 from sharpnull.numerics.sampling import generator
 
 from .bayes_factors import DRAWS, LogBayesFactor, null_face, on_face, vanishes
-from .density.posterior import LogPosterior, log_mass
+from .density.mass import log_mass
+from .density.posterior import LogPosterior
 from .functions import RowFunction
 from .sampling.estimated import MOST_MISSING, MarginalEstimate
 from .sampling.samples import Chains, share

@@ -29,11 +29,26 @@ def between(low, high, law=stats.norm):
         ("abs(x^2 - 1) < 0.002 and y > 0", between(math.sqrt(0.998), math.sqrt(1.002))),
         ("x > 5 and y < -6", stats.norm.sf(5) * stats.norm.sf(6)),
         ("sin(20 * x) > 0", 0.5),
+        (
+            "((x - 1)^2 + y^2 - 0.0001) * ((x + 0.4)^2 + (y - 1)^2 - 0.0001) < 0",
+            stats.ncx2.cdf(1e-4, 2, [1, 1.16]).sum(),
+        ),
+        (
+            "1 < x^2 + y^2 < 1.01 and 2 < x / y < 2.01",
+            between(1, 1.01, stats.chi2(2)) * between(2, 2.01, stats.cauchy),
+        ),
     ],
 )
 def test_a_set_whose_edges_lie_close_or_meet(hypothesis, truth):
     found = sn.probability(NORMAL, hypothesis)
     assert abs(found.value - truth) <= found.error < 1e-6 * truth
+
+
+def test_a_set_of_very_many_islands_is_sampled():
+    found = sn.probability(NORMAL, "sin(17 * x + 5 * y) + sin(19 * y - 7 * x) > 1.9")
+    phases = np.linspace(0, math.tau, 100_000, endpoint=False)  # which are uniform
+    truth = np.arccos(np.minimum(1.9 - np.sin(phases), 1)).mean() / math.pi
+    assert abs(found.value - truth) < 4 * found.error < truth / 2
 
 
 @pytest.mark.parametrize(("df", "limit"), [(0.5, 1), (1, 1e7), (2, 1e12)])

@@ -55,6 +55,7 @@ class Region(NamedTuple):
 
     margin: Callable[[Floats], Floats]
     edges: Sequence[Callable[[Floats], Floats]]
+    islands: Callable[[int, Floats], Floats]  # points of its narrow parts, by axis and spreads
 
 
 class Bivariate:
@@ -119,6 +120,7 @@ class Bivariate:
     def log_share_of(self, region: Region, guess: float, marks: Floats) -> Integral:
         """The same for a set with several edges, which may lie too close for a margin to show."""
         log_part, axis = self.total.log_value + guess, self._axis_for(lambda x, _: region.margin(x))
+        marks = np.vstack([marks, region.islands(axis, self._spreads[0])])
         log_f = self._log_f.fork(_BULK - guess)
         return self._share(self._integral(log_f, region, axis, log_part, marks))
 

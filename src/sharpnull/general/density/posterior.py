@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -20,22 +20,18 @@ from sharpnull.distributions.univariate import QuadratureLaw, Univariate, subdiv
 from sharpnull.errors import ConvergenceError, DataError, ImproperError
 from sharpnull.general.functions import RowFunction
 from sharpnull.general.optimise import peaks
-from sharpnull.general.optimise.objective import Objective
 from sharpnull.general.optimise.peaks import Bend, NoPeak, Peak, follow
-from sharpnull.general.optimise.search import search
 from sharpnull.general.sampling import importance
 from sharpnull.general.sampling.importance import Collapse, Component, Points, Sampler
-from sharpnull.general.sampling.samples import Chains, Sample, Weighted, converged, share, walkers
-from sharpnull.hypothesis.expression import Expression, variable
-from sharpnull.hypothesis.parsed import Hypothesis
-from sharpnull.hypothesis.polyhedron import is_proved_empty
+from sharpnull.general.sampling.samples import Chains, Sample, Weighted, converged, walkers
+from sharpnull.hypothesis.expression import variable
 from sharpnull.hypothesis.quantity import Quantity
-from sharpnull.numerics import Bools, Floats, Ints
+from sharpnull.numerics import Bools, Floats
 from sharpnull.numerics.quadrature import Integral
 from sharpnull.numerics.sampling import fixed_seed
 from sharpnull.numerics.standardised import normal_log_ev
 
-from .bivariate import Bivariate, Region
+from .bivariate import Bivariate
 from .exploration import MOST_STAGES, apart, lattice, promising, strays, tempered
 from .quadrature import MOST_DOUBT, NotIntegrable, scan
 from .rounding import Steadied
@@ -61,7 +57,6 @@ _MOST_SEARCHED = 40  # dimensions in which peaks are sought although there are d
 _MOST_CENTRES = 16  # peaks from which a search for a best point starts
 _NEAR = 0.1  # standard deviations, over which a change of coordinates is taken as linear
 
-_LEAST_SHARE = 1e-300
 _FINEST = 1e-12  # a relative step, of 4,500 floating-point numbers
 _OVERFLOW = 600  # in the log of a bounded variable, whose exp overflows at 710
 _TOWARD_OVERFLOW = _OVERFLOW * np.array([0.25, 0.5, 1])
@@ -628,57 +623,3 @@ def _has_rival(found: list[Peak]) -> bool:
 
 def _are_too_many(found: list[Peak]) -> bool:
     return sum(peak.log_mass > found[0].log_mass - _LIGHTEST for peak in found) > peaks.MAX_PEAKS
-
-
-def log_mass(
-    density: LogPosterior, hypothesis: Hypothesis, draws: int, rng: np.random.Generator
-) -> Integral:
-    """The log probability of a composite hypothesis, and the error of that log."""
-    space = density.space
-    if space.dim == 1 and max(hypothesis.columns, default=0) < space.size:
-        law = QuadratureLaw([density.line])
-        return Integral(law.log_mass(hypothesis.readings[0].intervals)[0], law.tolerance)
-    if space.dim == 2:
-        guess, marks = _densest(density, hypothesis)
-        with suppress(ConvergenceError), np.errstate(all="ignore"):
-            marks = space.coordinates.to_flat(marks)
-            return density.plane.log_share_of(_region(hypothesis), guess, marks)
-    sample = density.sample(draws, rng)
-    value, error = share(sample, hypothesis.holds(sample.theta))
-    value = max(value, _LEAST_SHARE)  # as the weights of all hits may underflow
-    return Integral(math.log(value), error / value)
-
-
-def _region(hypothesis: Hypothesis) -> Region:
-    space = hypothesis.space
-
-    def points(flat: Floats) -> Floats:
-        return space.coordinates.inside(space.coordinates.from_flat(flat))
-
-    def edge(e: Expression, flat: Floats) -> Floats:
-        return np.broadcast_to(e.evaluate(space.extend(points(flat))), len(flat))
-
-    each = dict.fromkeys(e for clause in hypothesis.explicit for e, _ in clause.constraints)
-    return Region(lambda flat: hypothesis.margin(points(flat)), [partial(edge, e) for e in each])
-
-
-@np.errstate(all="ignore")
-def _densest(density: LogPosterior, hypothesis: Hypothesis) -> tuple[float, Floats]:
-    """About the log probability of a hypothesis, and a point in each of its clauses.
-
-    A clause that is small, or far out, could lie between the nodes of a quadrature.
-    """
-    space, main = density.space, density.peaks[0]
-
-    def deficit(theta: Floats, _: Ints) -> Floats:
-        return main.height - density.log_density(density.places(theta))
-
-    objective = Objective(deficit, *density.search_starts(), tolerance=1e-4, starts=8)
-    found = [search(space, clause, objective) for clause in hypothesis.explicit]
-    for clause, best in zip(hypothesis.explicit, found, strict=True):
-        if best is None and not is_proved_empty(space, clause):
-            raise hypothesis.undecided()
-    fits = [best.fit for best in found if best]
-    if not fits:
-        raise hypothesis.nothing_meets()
-    return -max(min(fit.deficit[0] for fit in fits), 0), np.vstack([fit.theta for fit in fits])

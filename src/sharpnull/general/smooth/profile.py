@@ -42,6 +42,7 @@ _NEAR = 0.1  # standard errors from the estimate, within which r* is 0/0 and is 
 _LEAST_SLOPE, _MOST_SLOPE = 0.1, 3  # of r* against r, outside which it is not trusted
 # With so large a correction, or so few rows for each variable, r* is probed farther out.
 _LARGE, _FEW_ROWS = 0.5, 5
+_FEWEST = 3  # variables that count toward the most that it may be at the estimate
 _PROBES = (-4, -2, -1, -_NEAR, _NEAR, 1, 2, 4)
 _CERTAIN = 6.0  # a root that no correction would bring into doubt
 _FARTHEST = 200.0  # the log of a positive parameter that is as good as infinite
@@ -331,6 +332,8 @@ class ModifiedRoot(ScorePivot):
         loss = self.tangent.fits.loss
         with suppress(ConvergenceError, UnsupportedError):
             roots, added = np.array([-_NEAR, _NEAR]), np.array(self._beside_centre)
+            if np.abs(added).max() > math.sqrt(max(len(loss.start), _FEWEST)):
+                return False  # more than the bias that so many parameters can cause
             if np.abs(added).max() > _LARGE or loss.size < _FEW_ROWS * len(loss.start):
                 roots, added = np.transpose(
                     [self._terms(self.centre + self.spread * k) for k in _PROBES]
