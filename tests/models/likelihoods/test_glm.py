@@ -588,3 +588,30 @@ def test_limits_of_a_curved_quantity_are_where_its_test_has_their_level(quantity
     model = sn.GLM("y ~ x + arm", trial(1), "binomial")
     for limit in sn.confidence(model, quantity).interval():
         assert sn.pvalue(model, f"{quantity} = {limit}").p == pytest.approx(0.05, rel=1e-3)
+
+
+@pytest.mark.parametrize(("more", "fewer"), [(12, 1), (45, 3), (50, 1)])
+def test_limits_of_lopsided_pairs_hold_the_conditional_ones(more, fewer):
+    """An intercept for each pair doubles the estimate, so a vast correction has a cause."""
+    n = more + fewer
+    pairs = {"y": [1, 0] * more + [0, 1] * fewer, "x": [1, 0] * n, "pair": np.arange(n).repeat(2)}
+    model = sn.GLM("y ~ x + C(pair)", pairs, "binomial")
+    found = sn.confidence(model, "x")
+    exact = special.logit(stats.beta.ppf([0.025, 0.975], more + 0.5, fewer + 0.5))  # near mid-P's
+    assert 0 < found.lower < exact[0] < exact[1] < found.upper
+    for limit in found.interval():
+        assert sn.pvalue(model, f"x = {limit}").p == pytest.approx(0.05, rel=1e-3)
+
+
+@pytest.mark.parametrize("gap", [-0.06, 0.02, 0.05])
+def test_rstar_is_its_formula_beside_the_estimate(gap):
+    """For six pairs to one, the profile and the information have closed forms."""
+    pairs = {"y": [1, 0] * 6 + [0, 1], "x": [1, 0] * 7, "pair": np.arange(7).repeat(2)}
+    model, best = sn.GLM("y ~ x + C(pair)", pairs, "binomial"), 2 * math.log(6)
+    value = best + gap * model.standard_errors["x"]
+    p = special.expit(np.array([best, value]) / 2)
+    logs, variances = 12 * np.log(p) + 2 * np.log1p(-p), p * (1 - p)
+    r = math.copysign(math.sqrt(2 * (logs[0] - logs[1])), gap)
+    q = (value - best) * math.sqrt(3.5 * variances[0]) * (variances[0] / variances[1]) ** 3.5
+    found = special.ndtri(sn.confidence(model, "x").cdf(value))
+    assert found == pytest.approx(r + math.log(q / r) / r, abs=1e-5)

@@ -39,6 +39,7 @@ _STEEP, _PARALLEL = 1e-3, 1 - 1e-10  # a slope that is no rounding, and a cosine
 _ALIKE = 6  # decimals to which two directions must agree
 _AT_CENTRE = 1e-3  # a root so small that rounding in its square spoils a slope
 _NEAR = 0.1  # standard errors from the estimate, within which r* is 0/0 and is interpolated
+_BESIDE = np.array([-_NEAR, _NEAR])
 _LEAST_SLOPE, _MOST_SLOPE = 0.1, 3  # of r* against r, outside which it is not trusted
 # With so large a correction, or so few rows for each variable, r* is probed farther out.
 _LARGE, _FEW_ROWS = 0.5, 5
@@ -320,27 +321,35 @@ class ModifiedRoot(ScorePivot):
         log_q = self.tangent.log_q(x, hessian, normal[None], np.ones(1))
         return root, _shift(root, log_q)
 
-    @cached_property
-    def _beside_centre(self) -> list[float]:
-        return [self._terms(self.centre + side * _NEAR * self.spread)[1] for side in (-1, 1)]
+    def _added(self, gaps: Floats) -> Floats:
+        return np.array([self._terms(self.centre + gap * self.spread)[1] for gap in gaps.tolist()])
 
-    @property
-    def follows_root(self) -> bool:
-        """Whether it rises somewhat as r does. Near separation it may fall, or soar."""
-        if self.nearby:
-            return self.nearby.follows_root
-        loss = self.tangent.fits.loss
+    @cached_property
+    def _beside_centre(self) -> Floats:
+        return self._added(_BESIDE)
+
+    @cached_property
+    def _across_centre(self) -> Floats:
+        """The coefficients of a cubic for the correction, which in small samples is bent."""
+        added = np.append(self._beside_centre, self._added(2 * _BESIDE))
+        return np.polyfit(np.append(_BESIDE, 2 * _BESIDE), added, 3)
+
+    def checked(self, widened: Callable[[], ScorePivot]) -> ScorePivot:
+        """Itself, if it rises somewhat as r does. Near separation it may fall, or soar."""
+        loss, quick = self.tangent.fits.loss, self.nearby or self
         with suppress(ConvergenceError, UnsupportedError):
-            roots, added = np.array([-_NEAR, _NEAR]), np.array(self._beside_centre)
-            if np.abs(added).max() > math.sqrt(max(len(loss.start), _FEWEST)):
-                return False  # more than the bias that so many parameters can cause
-            if np.abs(added).max() > _LARGE or loss.size < _FEW_ROWS * len(loss.start):
+            roots, added = _BESIDE, quick._beside_centre
+            size = np.abs(added).max()
+            if size > _LARGE or loss.size < _FEW_ROWS * len(loss.start):
                 roots, added = np.transpose(
-                    [self._terms(self.centre + self.spread * k) for k in _PROBES]
+                    [quick._terms(self.centre + self.spread * k) for k in _PROBES]
                 )
             rises, steps = np.diff(roots + added), np.diff(roots)
-            return bool(((_LEAST_SLOPE * steps < rises) & (rises < _MOST_SLOPE * steps)).all())
-        return False
+            if (_LEAST_SLOPE * steps < rises).all():
+                is_vast = size > math.sqrt(max(len(loss.start), _FEWEST))
+                soars = is_vast or (rises >= _MOST_SLOPE * steps).any()
+                return _Wider(widened(), self) if soars else self
+        return widened()
 
     def _modified(self, t: float) -> float:
         if math.isinf(t):
@@ -349,7 +358,7 @@ class ModifiedRoot(ScorePivot):
         if abs(gap) >= _NEAR:
             return sum(self._terms(t))
         root = self.constrained(t).root if abs(gap) > _AT_CENTRE else gap
-        return root + float(np.interp(gap, [-_NEAR, _NEAR], self._beside_centre))
+        return root + float(np.polyval(self._across_centre, gap))
 
     def score(self, data: Floats, t: Floats, side: int) -> Floats:
         return side * _at_each(self._modified, t, self.centre, self.spread)
@@ -437,6 +446,29 @@ class SeparatedRoot(ScorePivot):
 
         sizes = np.sqrt(2 * gammainccinv(self.shape, 2 * ndtr(-np.abs(z))) / self.share)
         return self.root.at_score(data, np.copysign(sizes, z), side)
+
+
+class _Wider(ScorePivot):
+    """It excludes only what both do. A vast correction overshoots, but shows a real bias."""
+
+    method, tolerance = "rstar", ModifiedRoot.tolerance
+
+    def __init__(self, widened: ScorePivot, modified: ModifiedRoot) -> None:
+        self.widened, self.modified, self.data = widened, modified, widened.data
+
+    def score(self, data: Floats, t: Floats, side: int) -> Floats:
+        z = self.widened.score(data, t, side)
+        with suppress(ConvergenceError, UnsupportedError):
+            return self.modified.score(data, t, side).clip(np.minimum(z, 0), np.maximum(z, 0))
+        return z
+
+    def at_score(self, data: Floats, z: Floats, side: int) -> Floats:
+        t = self.widened.at_score(data, z, side)
+        for at in range(len(z)):
+            with suppress(ConvergenceError, UnsupportedError):
+                if (self.modified.score(data, t[[at]], side) - z[at]) * z[at] < 0:
+                    t[at] = self.modified.at_score(data, z[[at]], side)[0]
+        return t
 
 
 class QuasiRoot(ScorePivot):

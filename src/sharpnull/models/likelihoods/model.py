@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 from copy import copy
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -333,11 +333,13 @@ class SmoothModel(RegressionModel):
         return Pivoted(found, lambda: np.array([root.estimate]))
 
     def _modified(self, root: SignedRoot) -> Pivot:
-        if root.is_finite:
-            found = ModifiedRoot(self._tangent, root.constrained, root.centre, root.spread)
-            if self.n >= _MANY_ROWS or found.follows_root:
-                return found
-        return SeparatedRoot(root, root.open_axes, self._share_left(1))
+        def widened() -> SeparatedRoot:
+            return SeparatedRoot(root, root.open_axes, self._share_left(1))
+
+        if not root.is_finite:
+            return widened()
+        found = ModifiedRoot(self._tangent, root.constrained, root.centre, root.spread)
+        return found if self.n >= _MANY_ROWS else found.checked(widened)
 
     def _curved_pivot(self, quantity: Quantity, method: str) -> Pivoted:
         fits, columns = self._fits, sorted(quantity.base.columns)
@@ -357,9 +359,8 @@ class SmoothModel(RegressionModel):
         if method == "quasi":
             return found._replace(pivot=QuasiRoot(plain, *self._quasi_scale()))
         modified = curved_root(self._tangent, quantity, plain.centre, plain.spread)
-        if self.n >= _MANY_ROWS or modified.follows_root:
-            return found._replace(pivot=modified)
-        return found._replace(pivot=SeparatedRoot(plain, 1, self._share_left(1)))
+        widened = partial(SeparatedRoot, plain, 1, self._share_left(1))
+        return found._replace(pivot=modified if self.n >= _MANY_ROWS else modified.checked(widened))
 
     # The posterior
 
