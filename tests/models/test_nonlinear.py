@@ -230,3 +230,11 @@ def test_a_shape_may_stand_in_for_a_fixed_scale():
     x = np.random.default_rng(0).beta(2, 2e6, 30)
     found = sn.confidence(sn.Fit(stats.beta, x, loc=0, scale=1), "a")
     assert found.estimate == pytest.approx(stats.gamma.fit(x, floc=0)[0], 1e-3)
+
+
+def test_a_product_that_overflows_at_a_draw_of_no_weight():
+    rows = {"x": [1, 2, 4, 8, 16.0], "y": [1.2, 3.4, 3.9, 7.4, 8.1]}
+    model = sn.Nonlinear("y ~ a * x / (k + x)", rows, params={"k": sn.Positive()})
+    median = sn.posterior(model, "a * k").median
+    below = sn.probability(model, f"a * k < {median}")
+    assert abs(below.value - 0.5) < 6 * below.error < 0.05

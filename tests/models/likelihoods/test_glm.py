@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 import pickle
 
 import mpmath
@@ -590,7 +591,7 @@ def test_limits_of_a_curved_quantity_are_where_its_test_has_their_level(quantity
         assert sn.pvalue(model, f"{quantity} = {limit}").p == pytest.approx(0.05, rel=1e-3)
 
 
-@pytest.mark.parametrize(("more", "fewer"), [(12, 1), (45, 3), (50, 1)])
+@pytest.mark.parametrize(("more", "fewer"), [(12, 1), (18, 2), (45, 3), (50, 1)])
 def test_limits_of_lopsided_pairs_hold_the_conditional_ones(more, fewer):
     """An intercept for each pair doubles the estimate, so a vast correction has a cause."""
     n = more + fewer
@@ -615,3 +616,17 @@ def test_rstar_is_its_formula_beside_the_estimate(gap):
     q = (value - best) * math.sqrt(3.5 * variances[0]) * (variances[0] / variances[1]) ** 3.5
     found = special.ndtri(sn.confidence(model, "x").cdf(value))
     assert found == pytest.approx(r + math.log(q / r) / r, abs=1e-5)
+
+
+def test_an_infinite_theta_allows_for_the_spread_that_the_coefficients_used():
+    """With nine coefficients in 20 rows, a quarter of the studies show no overdispersion."""
+    rng, lower = np.random.default_rng(0), []
+    while len(lower) < 20:
+        columns = {f"x{j}": rng.normal(size=20) for j in range(8)}
+        counts = rng.negative_binomial(1, 0.25, 20)
+        model = sn.GLM(f"y ~ {' + '.join(columns)}", columns | {"y": counts}, "negative-binomial")
+        with suppress(sn.ConvergenceError, sn.UnsupportedError):
+            if (found := sn.confidence(model, "theta")).estimate == math.inf:
+                lower.append(found.lower)
+                assert found.cdf(found.lower) == pytest.approx(0.025, rel=1e-3)
+    assert sum(limit > 1 for limit in lower) <= 2

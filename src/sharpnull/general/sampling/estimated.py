@@ -38,6 +38,7 @@ _LEAST_DISTINCT, _MOST_TIED = 25, 0.2  # values of a continuous quantity, and th
 _MOST_VISITS = 20  # to one value, for each to other common ones, which rounding gives them all
 MOST_MISSING = 12.0  # a gap that should hold more draws than this lies beyond them
 _CLEAR_FALL = 0.3  # in the log density, over the last draws; at a bound, noise gives 0.1
+_MOST_LOST = (1e-12, 1e-9)  # the weight of draws where a quantity is undefined, and overflows
 _MOST_COUNTED = 20_000  # draws at which every version of the surprise is computed
 
 
@@ -370,7 +371,8 @@ class EstimatedLaw(SampledLaw):
 def estimated_marginal(sample: Sample, space: ParameterSpace, quantity: Quantity) -> Marginal:
     """On a scale that keeps to the range, so that a log or a logit can be taken of the result."""
     values = space.evaluate(quantity.expression, sample.theta)
-    if sample.weights @ ~np.isfinite(values) > 1e-12:
+    lost = sample.weights @ np.column_stack([np.isnan(values), np.isinf(values)])
+    if (lost > _MOST_LOST).any():
         raise undefined(quantity)
     values = np.nan_to_num(values)
     low, high = value_range(quantity.expression, space)

@@ -43,7 +43,7 @@ _BESIDE = np.array([-_NEAR, _NEAR])
 _LEAST_SLOPE, _MOST_SLOPE = 0.1, 3  # of r* against r, outside which it is not trusted
 # With so large a correction, or so few rows for each variable, r* is probed farther out.
 _LARGE, _FEW_ROWS = 0.5, 5
-_FEWEST = 3  # variables that count toward the most that it may be at the estimate
+_VAST = 1.9  # a correction that would all but put the estimate outside its 95% interval
 _PROBES = (-4, -2, -1, -_NEAR, _NEAR, 1, 2, 4)
 _CERTAIN = 6.0  # a root that no correction would bring into doubt
 _FARTHEST = 200.0  # the log of a positive parameter that is as good as infinite
@@ -177,6 +177,20 @@ class SignedRoot(ScorePivot):
         if math.isinf(z) or self.open[1 if z > 0 else -1]:
             return math.copysign(math.inf, z)
         return _solve(self._derivatives, z, self.origin, self.spread, z if self.is_finite else 0.0)
+
+
+class AdjustedRoot(SignedRoot):
+    """Of a scale with an infinite estimate, by Cox and Reid's (1987) adjusted profile.
+
+    The coefficients have used up some of the spread, and r* cannot allow for that there.
+    """
+
+    def _derivatives(self, t: float) -> Derivatives:
+        root = super()._derivatives(t)[0]
+        if 0 < abs(root) < math.inf:
+            before, after = (_log_det(at.hessian[:-1, :-1]) for at in (self.fits.mode, self._at(t)))
+            root = math.copysign(math.sqrt(max(root**2 - max(before - after, 0), 0)), root)
+        return root, 0.0, 0.0
 
 
 def _at_each(f: Callable[[float], float], t: Floats, centre: float, spread: float) -> Floats:
@@ -346,8 +360,7 @@ class ModifiedRoot(ScorePivot):
                 )
             rises, steps = np.diff(roots + added), np.diff(roots)
             if (_LEAST_SLOPE * steps < rises).all():
-                is_vast = size > math.sqrt(max(len(loss.start), _FEWEST))
-                soars = is_vast or (rises >= _MOST_SLOPE * steps).any()
+                soars = size > _VAST or (rises >= _MOST_SLOPE * steps).any()
                 return _Wider(widened(), self) if soars else self
         return widened()
 

@@ -28,6 +28,7 @@ from sharpnull.general.smooth.fits import Embedding, Fits
 from sharpnull.general.smooth.marginal import LinearLaw
 from sharpnull.general.smooth.minima import Planes, inverse_root, minimise, solved
 from sharpnull.general.smooth.profile import (
+    AdjustedRoot,
     ModifiedRoot,
     QuasiRoot,
     SeparatedRoot,
@@ -62,6 +63,7 @@ from .rows import PredictorLoss
 
 _SOARING = 1.0  # a rise in a joint test's root, past which near separation is suspected
 _MANY_ROWS = 5000  # below which r* takes no time to speak of
+_ROWS_EACH = 5  # for each parameter, with fewer of which r* may overshoot
 _LEAST_SPARE = 4  # rows beyond the coefficients, for a family that estimates its own spread
 _SLIGHT = 0.2  # twice the most that r* may add to r, where r is to serve instead
 _MOST_LEVELS = 6  # as many as `compare` shows
@@ -332,14 +334,21 @@ class SmoothModel(RegressionModel):
             found = self._modified(root)
         return Pivoted(found, lambda: np.array([root.estimate]))
 
+    @property
+    def _is_large(self) -> bool:
+        """Whether r* needs no check."""
+        return self.n >= max(_MANY_ROWS, _ROWS_EACH * self.space.dim)
+
     def _modified(self, root: SignedRoot) -> Pivot:
         def widened() -> SeparatedRoot:
             return SeparatedRoot(root, root.open_axes, self._share_left(1))
 
         if not root.is_finite:
+            if self._loss.scaled and root.row[-1] and self._fits.flat_axes.shape[1] == 1:
+                root = AdjustedRoot(self._fits, root.row, is_log=True)
             return widened()
         found = ModifiedRoot(self._tangent, root.constrained, root.centre, root.spread)
-        return found if self.n >= _MANY_ROWS else found.checked(widened)
+        return found if self._is_large else found.checked(widened)
 
     def _curved_pivot(self, quantity: Quantity, method: str) -> Pivoted:
         fits, columns = self._fits, sorted(quantity.base.columns)
@@ -360,7 +369,7 @@ class SmoothModel(RegressionModel):
             return found._replace(pivot=QuasiRoot(plain, *self._quasi_scale()))
         modified = curved_root(self._tangent, quantity, plain.centre, plain.spread)
         widened = partial(SeparatedRoot, plain, 1, self._share_left(1))
-        return found._replace(pivot=modified if self.n >= _MANY_ROWS else modified.checked(widened))
+        return found._replace(pivot=modified if self._is_large else modified.checked(widened))
 
     # The posterior
 
