@@ -11,6 +11,7 @@ from sharpnull.errors import ConvergenceError, UnsupportedError, shorten
 from sharpnull.hypothesis.intervals import Intervals
 from sharpnull.hypothesis.quantity import Quantity
 from sharpnull.numerics import Floats, contrasts
+from sharpnull.numerics.quadrature import integrate
 
 from .scales import POSITIVE, UNIT, Scale
 from .tails import Tails, by_data_set, normal_scores
@@ -18,6 +19,8 @@ from .tails import Tails, by_data_set, normal_scores
 HEAVY_TAILS = (
     "the posterior mean is infinite, or its tails are too heavy to integrate; use the median"
 )
+_THIN = 0.01  # of a tail: an interval that holds less would lose digits as a difference of two
+_SETTLED = 1e-8  # the relative error past which an integral of the density has failed
 _HEAVY_INDEX = 0.75  # a tail has no mean from 1, and well before that draws cannot find it
 
 
@@ -87,7 +90,7 @@ class Law(Tails):
         return value, self.error(self.data, value)
 
     def log_between(self, data: Floats, low: float | Floats, high: float | Floats) -> Floats:
-        """log P(low ≤ T ≤ high), from whichever tail loses fewer digits."""
+        """log P(low ≤ T ≤ high), from whichever tail loses fewer digits, or else the density."""
 
         def tail(t: float | Floats, side: int) -> Floats:
             return self.log_tail(data, np.full(len(data), t), side)
@@ -95,7 +98,17 @@ class Law(Tails):
         below, above = tail(high, 1), tail(low, -1)
         with np.errstate(all="ignore"):
             excluded = np.where(below < above, tail(low, 1) - below, tail(high, -1) - above)
-            return np.minimum(below, above) + np.log(-np.expm1(np.fmin(excluded, 0)))
+            logs = np.minimum(below, above) + np.log(-np.expm1(np.fmin(excluded, 0)))
+        if self.smooth and (thin := (excluded > -_THIN) & (low < high)).any():
+            rows, ends = data[thin], np.broadcast_arrays(low, high, thin)
+            owners, low, high = np.arange(len(rows)), ends[0][thin], ends[1][thin]
+            panels = integrate(
+                lambda at, t: self.log_density(rows[at], t), owners, low, high, self.tolerance / 10
+            )
+            with np.errstate(invalid="ignore"):  # at a pole, where the tails serve
+                found, error = panels.totals(len(rows))
+                logs[thin] = np.where(error - found < math.log(_SETTLED), found, logs[thin])
+        return logs
 
     def error(self, data: Floats, shares: Floats) -> Floats:
         """The error of probabilities."""

@@ -86,12 +86,23 @@ class Effect(ABC):
     def log_bayes_factor(self, prior: ScalarPrior) -> LogBayesFactor:
         is_cut = prior.knots[0] < self.support[0] or prior.knots[-1] > self.support[1]
         words = f"{prior.words} on {self.name}{', cut to its range' if is_cut else ''}"
-        share, under_null = 0.5, "a point mass"
+        share, under_null, rounding = 0.5, "a point mass", 0.0
         if self.point is None:
             inside, other = self.prior_masses(prior)
             share, under_null = 1 / (1 + math.exp(other - inside)), "the prior, cut to it"
+            rounding = self._rounding(prior) / math.exp(min(inside, other))
         log_bf01, error = self.log_bf01(prior)
+        error = error + rounding
         return LogBayesFactor(log_bf01, under_null, share, error=error, prior=words + self.setting)
+
+    @np.errstate(all="ignore")
+    def _rounding(self, prior: ScalarPrior) -> float:
+        """Of the prior masses, which are differences of tails at the hypothesis's ends."""
+        ends = np.ravel(self.null)
+        ends = ends[(prior.knots[0] < ends) & (ends < prior.knots[-1])]
+        tails = [min(prior.tail(x, 1), prior.tail(x, -1)) for x in ends.tolist()]
+        moves = np.nan_to_num(np.abs(ends) * np.exp(prior.log_density(ends)), posinf=0)
+        return 8 * EPS * float(sum(tails) + moves.sum())
 
     def sensitivity(self, prior: ScalarPrior, log_bf01: float) -> Sensitivity:
         """A prior stretches from the tested value or its only end, or else about its median."""
@@ -186,7 +197,8 @@ class KnownEffect(Effect):
         kept = within.any(axis=2)
         panels = integrate(log_f, np.nonzero(kept)[0], low[kept, 0], high[kept, 0], _TOLERANCE)
         logs, errors = panels.totals(len(rows))
-        return logs, np.nan_to_num(np.exp(errors - logs))
+        blurs = np.nan_to_num(2 * EPS * np.abs(ends[:, ::2]) / np.diff(ends)[:, ::2], posinf=0)
+        return logs, np.nan_to_num(np.exp(errors - logs)) + blurs.sum(axis=1)
 
 
 def effect_in(null: ScalarHypothesis, space: ParameterSpace) -> tuple[Quantity, Intervals]:

@@ -15,7 +15,7 @@ from sharpnull.distributions.laws import Law
 from sharpnull.distributions.location import LocationScale, distance_at, fall_at, log_beyond
 from sharpnull.distributions.scales import Scale, scale_of
 from sharpnull.distributions.univariate import QuadratureLaw
-from sharpnull.hypothesis.intervals import Intervals, nearest_in, outside
+from sharpnull.hypothesis.intervals import Intervals, merged, nearest_in, outside
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.hypothesis.quantity import Quantity, apply, quantity_of
 from sharpnull.hypothesis.scalar import ScalarHypothesis
@@ -35,6 +35,7 @@ _ROUNDING = 1e-13  # relative, of a log surprise: a few hundred units in the las
 _CELLS, _MOST_ZOOMS = 16, 16  # each zoom keeps two cells, so all narrow a bracket to 4e-15 of it
 _CUT_ERROR = 1e-10  # of a mass, from that rounding in the places at which a level cuts it
 _PLATEAU = 0.01  # the least mass of one: a smooth peak holds far less within its noise
+_TIE = 0.005  # of the rounding of a log surprise: a few units in the last place
 _NUDGE = 1e-4  # of a spread: the step of a difference that places a peak
 _LARGEST = 1e300  # which stands for infinity where differences are taken
 # A surprise has no limit if its log changes so much over this outer share of the grid. Both are
@@ -234,6 +235,14 @@ class LineSurprise(ExactSurprise):
         deficits = np.nan_to_num(best.fit.deficit, posinf=0)
         rounding = _rounding(np.abs(self.tops) + np.abs(deficits))
         return 2 * rounding + self._noise * (deficits > 0)  # of two heights
+
+    def is_plateau(self, row: int, level: float) -> bool:
+        """Whether a stretch has this height to the last digits, and so is a true tie."""
+        grid, heights = self.rows[row].grid, self.rows[row].heights
+        is_at = np.abs(heights - level) < _TIE * _rounding(level)
+        steps = np.flatnonzero(is_at[:-1] & is_at[1:])
+        level_parts = merged(zip(grid[steps], grid[steps + 1], strict=True))
+        return self._log_mass(row, level_parts) > math.log(_PLATEAU)
 
     def is_bounded(self, row: int) -> bool:
         return bool(self.rows[row].limits.max() < np.inf)

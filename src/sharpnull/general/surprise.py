@@ -274,6 +274,7 @@ class ExactSurprise(Surprise):
         moved = self.log_tail(best.fit.deficit + self.level_error(best))[0]
         finite = np.isfinite(tail.log_ev) & np.isfinite(moved)
         shift = np.subtract(tail.log_ev, moved, where=finite, out=np.zeros(len(moved)))
+        shift[np.isfinite(tail.log_ev) & ~finite & (best.fit.deficit > 0)] = 1  # it may be 0
         return tail.log_error + np.abs(shift) + np.where(tail.log_ev == 0, 0, EPS)
 
     def normal_deficits(self, deficits: Floats) -> Floats:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sharpnull.numerics import Floats
+from sharpnull.numerics import EPS, Floats
 
 from .ranges import Bound
 
@@ -49,6 +49,19 @@ def on_line(value: Bound, low: Bound, high: Bound) -> float:
     if share < 0.999:  # as the scale has it, while that keeps the digits of 1 - share
         return float(np.log(float(share) / (1 - float(share))))
     return -math.log(1 / share - 1)
+
+
+def blur(intervals: Intervals, low: Bound, high: Bound) -> float:
+    """The largest share of an interval's width that is in doubt, as `on_line` rounds its ends."""
+    shares = [0.0]
+    for first, last in intervals:
+        if 0 < last - first < math.inf:
+            size = max(-first, last)
+            of_value = 0 if math.isinf(low) and math.isinf(high) else 1
+            if math.isfinite(high - low):
+                of_value += math.ceil(math.exp(min(size, 7)))
+            shares.append(2 * EPS * (size + of_value) / (last - first))
+    return max(shares)
 
 
 def distance(t: float, intervals: Intervals) -> float:

@@ -13,6 +13,7 @@ from sharpnull.numerics import Bools, Floats
 from .clauses import clauses_of
 from .expression import Array, Call, Expression, number, variable
 from .formula import All, Clause, Constraint, Formula, Some, constraints_in, negate
+from .intervals import blur
 from .parse import Written, checked_arithmetic, parse, parse_value
 from .quantity import Quantity, as_own_base, quantity_of
 from .ranges import value_range
@@ -179,6 +180,12 @@ class Hypothesis:
                 own = restated.readings[0]._replace(is_as_written=len(quantity.base.columns) > 1)
                 found.append(own._replace(quantity=as_own_base(quantity, space)))
         return found
+
+    @property
+    def blur(self) -> float:
+        """The relative error of its probability that comes of rounding a thin interval's ends."""
+        each = (blur(r.intervals, r.quantity.low, r.quantity.high) for r in self.readings)
+        return max(each, default=0.0)
 
     def _searched(self) -> ScalarHypothesis:
         if not (intervals := searched_intervals(self.explicit, self.space)):

@@ -275,8 +275,9 @@ class Independent(ConjugateModel):
         if isinstance(formula, All | Some) and {len(owners) for owners in claims} == {1}:
             with suppress(EmptyHypothesisError):
                 written = (Written(type(formula)(tuple(own))) for own in claims.values())
-                each = (Hypothesis(hypothesis.text, self.space, own) for own in written)
+                each = [Hypothesis(hypothesis.text, self.space, own) for own in written]
                 values, errors = np.hstack([self.mass(own, draws, rng) for own in each])
+                errors += values * [own.blur for own in each]
                 if isinstance(formula, Some):
                     value = 0 - np.expm1(np.log1p(-values.clip(max=1 - EPS / 2)).sum())
                     return np.array([value]), np.hypot.reduce(errors, keepdims=True)

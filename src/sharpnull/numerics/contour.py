@@ -62,6 +62,7 @@ def _log_transform(z: complex, g: Transform) -> complex:
     a, rho, power, shift, size = g
     log_z = _log(z)
     total = 0j
+    turned = 0.0  # the negative exponents, summed first as they may cancel where z is vast
     for i in range(size):
         r = rho[i]
         if shift[i] != GAMMA:
@@ -75,9 +76,10 @@ def _log_transform(z: complex, g: Transform) -> complex:
         if x.real * x.real + x.imag * x.imag > reach * reach:
             u = r / (x + w)
             excess = 2.0 * (u + atanh_excess(u))  # log(w / |a| z)
-            if a[i] < 0.0:
-                excess -= 1j * math.pi
             value = x * excess + (r - 0.5) * (log_z + excess - offset)
+            if a[i] < 0.0:
+                value -= 1j * math.pi * (r - 0.5)
+                turned += power[i] * a[i]
         else:
             product = 1.0 + 0j
             steps = 0.0
@@ -95,7 +97,7 @@ def _log_transform(z: complex, g: Transform) -> complex:
             if steps > 0.0:
                 value += steps * (math.log(alpha) - 1.0) - _log(product)
         total += power[i] * (value + stirling_series(w))
-    return total
+    return total - 1j * math.pi * turned * z
 
 
 @helper

@@ -104,4 +104,5 @@ def probability(
     0.5559
     """
     model, parsed = ask(model, hypothesis, "probability")
-    return Probability(model, parsed, *model.mass(parsed, check_draws(draws), generator(rng)))
+    value, error = model.mass(parsed, check_draws(draws), generator(rng))
+    return Probability(model, parsed, value, error + parsed.blur * value if value.any() else error)

@@ -31,6 +31,7 @@ from sharpnull.general.summaries import Question, tested
 from sharpnull.general.surprise import Surprise
 from sharpnull.general.tests import Fallback, TestOptions, TestOutcome
 from sharpnull.hypothesis.expression import Expression, call, total, variable
+from sharpnull.hypothesis.intervals import blur
 from sharpnull.hypothesis.parsed import Hypothesis, parse_quantity
 from sharpnull.hypothesis.quantity import Quantity, in_terms_of, quantity_of
 from sharpnull.hypothesis.space import ABOVE_ZERO, REAL, ParameterSpace
@@ -604,7 +605,8 @@ class MetaAnalysis(Immutable):
         clause, *others = hypothesis.clauses
         if (studies := self._conditional) and not others and (box := box_of(clause, self.space)):
             value = np.exp(log_box(studies.about(box.contrasts), box.ends, box.tau))
-            return value, NormalMixture.tolerance * value
+            rounding = blur([box.ends, box.tau], 0, math.inf)
+            return value, (NormalMixture.tolerance + rounding) * value
         if hypothesis.readings and not self._conditional:
             return super().mass(hypothesis, draws, rng)
         sample = self.sample(draws, rng)
