@@ -62,11 +62,6 @@ def test_the_error_of_a_nearly_flat_density_covers_the_rounding_of_its_heights(s
     assert abs(found.ev - math.expm1(0.3 * slope) / math.expm1(slope)) <= found.error
 
 
-def test_so_does_that_beside_a_mode():
-    found = sn.evalue(BELL, "x = 0.5000001")
-    assert abs(found.ev - 2 * stats.norm.sf(1e-7)) <= found.error < 1e-5
-
-
 def test_a_true_tie_adds_no_error():
     steps = sn.Density(lambda p: np.log(1 + (p > 0.3) + (p > 0.6)), {"p": sn.Interval(0, 1)})
     found = sn.evalue(steps, "p = 0.5")

@@ -263,13 +263,11 @@ class DensitySurprise(Surprise):
         return tail._replace(diagnostics={**(tail.diagnostics or {}), **notes})
 
     def log_error(self, best: Best, tail: Tail) -> Floats:
-        deficit = best.fit.deficit[0]
-        is_line = self.space.dim == 1 and tail.method in ("quadrature", "searched")
-        is_movable = is_line and (deficit > 0 or best.dim == 0) and deficit < math.inf
-        if is_movable and not self.line.is_plateau(0, self.line.tops[0] - deficit):
-            return self.line.log_error(best, tail._replace(method="quadrature")) + best.fit.error
         if tail.method == "searched":
             return tail.log_error
+        is_line = self.space.dim == 1 and tail.method == "quadrature"
+        if is_line and not self.line.is_plateau(0, self.line.tops[0] - best.fit.deficit[0]):
+            return self.line.log_error(best, tail) + best.fit.error
         if tail.method != "laplace":
             return tail.log_error + (best.fit.error + EPS)
         ev = max(math.exp(tail.log_ev[0]), 1e-300)
