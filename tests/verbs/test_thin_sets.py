@@ -62,6 +62,12 @@ def test_the_error_of_a_nearly_flat_density_covers_the_rounding_of_its_heights(s
     assert abs(found.ev - math.expm1(0.3 * slope) / math.expm1(slope)) <= found.error
 
 
+def test_so_does_that_of_two_parameters():
+    params = dict.fromkeys("ab", sn.Interval(0, 1))
+    found = sn.evalue(sn.Density(lambda a, b: 1e-6 * a, params, vectorized=True), "a = 0.3")
+    assert abs(found.ev - math.expm1(3e-7) / math.expm1(1e-6)) <= found.error < 0.01
+
+
 def test_a_true_tie_adds_no_error():
     steps = sn.Density(lambda p: np.log(1 + (p > 0.3) + (p > 0.6)), {"p": sn.Interval(0, 1)})
     found = sn.evalue(steps, "p = 0.5")

@@ -174,7 +174,9 @@ class DensitySurprise(Surprise):
         marks = coordinates.to_flat(np.vstack([fit.theta, self.maximiser.theta]))
         marks = np.vstack([marks, 2 * marks[1] - marks[0]])  # a small tangent set's far side
         found = plane.log_share(margin, -fit.deficit[0], marks, marks[1])
-        rounding = self.maximiser.objective.tolerance / 10
+        # Under a normal posterior log ev moves as the level does; under a flat one, far more.
+        excess = -found.log_value / fit.deficit[0] - 1
+        rounding = self.maximiser.objective.tolerance * max(0.1, excess)
         return Tail.of("quadrature", found.log_value, found.error + rounding)
 
     def _by(self, method: str, fit: Fit, size: int | None, rng: np.random.Generator) -> Tail:
