@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from contextlib import suppress
 import pickle
+from contextlib import suppress
 
 import mpmath
 import numpy as np
