@@ -95,8 +95,16 @@ def test_one_proportion(x, n, hypothesis):
     assert ours.kind == exact.kind
 
 
+@pytest.mark.parametrize("gap", [0, 1e-7, 8e-7])
+def test_a_point_that_rounding_cannot_tell_from_the_mode(gap):
+    model = sn.Density(lambda x: -((x - 0.8) ** 2) / 2, {"x": sn.Real()})
+    result = sn.evalue(model, f"x = 0.8 + {gap}")
+    assert result.ev == 1
+    assert math.erf(gap / math.sqrt(2)) < result.error < 1e-5
+
+
 @pytest.mark.parametrize(
-    ("x", "hypothesis", "ev"), [(14, "p = 0", 0), (0, "p = 0", 1), (14, "p = 0.7", 1)]
+    ("x", "hypothesis", "ev"), [(14, "p = 0", 0), (0, "p = 0", 1), (14, "p >= 0.7", 1)]
 )
 def test_a_hypothesis_on_a_bound_or_at_the_mode(x, hypothesis, ev):
     model = sn.Density(lambda p: x * math.log(p) + 6 * math.log1p(-p), UNIT)

@@ -606,14 +606,14 @@ def test_limits_of_lopsided_pairs_hold_the_conditional_ones(more, fewer):
 
 @pytest.mark.parametrize("gap", [-0.06, 0.02, 0.05])
 def test_rstar_is_its_formula_beside_the_estimate(gap):
-    """For six pairs to one, the profile and the information have closed forms."""
-    pairs = {"y": [1, 0] * 6 + [0, 1], "x": [1, 0] * 7, "pair": np.arange(7).repeat(2)}
-    model, best = sn.GLM("y ~ x + C(pair)", pairs, "binomial"), 2 * math.log(6)
+    """For three pairs to one, the profile and the information have closed forms."""
+    pairs = {"y": [1, 0] * 3 + [0, 1], "x": [1, 0] * 4, "pair": np.arange(4).repeat(2)}
+    model, best = sn.GLM("y ~ x + C(pair)", pairs, "binomial"), 2 * math.log(3)
     value = best + gap * model.standard_errors["x"]
     p = special.expit(np.array([best, value]) / 2)
-    logs, variances = 12 * np.log(p) + 2 * np.log1p(-p), p * (1 - p)
+    logs, variances = 6 * np.log(p) + 2 * np.log1p(-p), p * (1 - p)
     r = math.copysign(math.sqrt(2 * (logs[0] - logs[1])), gap)
-    q = (value - best) * math.sqrt(3.5 * variances[0]) * (variances[0] / variances[1]) ** 3.5
+    q = (value - best) * math.sqrt(2 * variances[0]) * (variances[0] / variances[1]) ** 2
     found = special.ndtri(sn.confidence(model, "x").cdf(value))
     assert found == pytest.approx(r + math.log(q / r) / r, abs=1e-5)
 

@@ -24,7 +24,7 @@ _STARTS = {True: 24, False: 8}  # of a search, by whether the density is vectori
 _ROUGH = 1e-3  # the accuracy of a deficit at a kink, or on the way to a bound
 _RISE = 0.05  # in the log surprise at each step toward a bound, which shows a spike
 _FAR_ABOVE, _FAR_AWAY = 5, 8  # a rise, and standard deviations: a search that has run off
-_NO_DEFICIT = 1e-7  # the most that may pass for rounding
+NO_DEFICIT = 1e-7  # the most that may pass for rounding
 _NEARER = np.array([1e-3, 1e-6, 1e-9, 1e-12, 1e-15])  # shares of the way from a bound to the peak
 _APPROACHES = 12  # bounds that are tried with the other variables free
 
@@ -151,7 +151,7 @@ class SurpriseMaximiser:
             before = self.height
             self._climb(self.space.coordinates.inside(theta))
             deficit += self.height - before
-        if deficit[0] <= min(10 * objective.tolerance, _NO_DEFICIT) + error[0]:
+        if deficit[0] <= min(10 * objective.tolerance, NO_DEFICIT) + error[0]:
             deficit[0] = error[0] = 0.0
         elif deficit[0] < math.inf:
             error += self._rounding_error * math.sqrt(8 * deficit[0])

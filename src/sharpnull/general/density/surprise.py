@@ -25,7 +25,7 @@ from sharpnull.numerics import EPS, Bools, Floats
 from sharpnull.numerics.sampling import Seed, check_draws, generator
 from sharpnull.numerics.standardised import normal_log_ev
 
-from .mode import SurpriseMaximiser, bad_reference, unbounded
+from .mode import NO_DEFICIT, SurpriseMaximiser, bad_reference, unbounded
 from .posterior import LogPosterior
 from .ranking import Ranking
 
@@ -266,7 +266,12 @@ class DensitySurprise(Surprise):
 
     def log_error(self, best: Best, tail: Tail) -> Floats:
         if tail.method == "searched":
-            return tail.log_error
+            is_inside = np.isfinite(self.space.coordinates.free(best.fit.theta)).all()
+            if best.fit.deficit[0] or best.dim == self.space.dim or not is_inside:
+                return tail.log_error
+            # A deficit within rounding counts as 0, so the peak may lie just beside the hypothesis.
+            least = self.line.level_error(best) if self.space.dim == 1 else np.array([NO_DEFICIT])
+            return 2 * least ** (self.space.dim / 2)
         is_line = self.space.dim == 1 and tail.method == "quadrature"
         if is_line and not self.line.is_plateau(0, self.line.tops[0] - best.fit.deficit[0]):
             return self.line.log_error(best, tail) + best.fit.error
