@@ -52,13 +52,14 @@ def second_process() -> Iterator[None]:
 
 
 def precompile() -> None:
-    """About half of the work, on one made-up row, in the order in which a scan needs it."""
+    """On one made-up row. It is under half of the work, so as to be ready when it is needed."""
     with compiling():
-        exact_log_p(np.ones((1, 3)), 0, False)
+        exact_log_p(np.ones((1, 3)), 0, False, np.zeros(1))
     columns, row, cache = schema(Method.CALLS, False), np.zeros(1, np.int64), ResultCache()
     site = Sites.parse(*as_lines(b"1\t1\trs1\tA\tG\n"), "")
     cells = np.zeros((len(columns) - len(SITE_COLUMNS), 1))
-    TextFormat().print(Results(site, row, cells, row, columns, [], row), cache)
+    for earlier in (None, cache):  # as for a scan's first piece, and then its others
+        TextFormat().print(Results(site, row, cells, row, columns, [], row), earlier)
     cache.find(np.zeros((1, 1, tally_width(2)), np.int64), np.ones(1, bool))
 
 
