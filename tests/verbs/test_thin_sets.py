@@ -78,3 +78,9 @@ def test_a_true_tie_adds_no_error():
 def test_an_evalue_beside_the_lowest_point_of_a_hollow_posterior(gap):
     found = sn.evalue(sn.Binomial(0, 0, prior="jeffreys"), f"p = 0.5 + {gap}")
     assert abs(found.ev - 2 / math.pi * math.asin(2 * gap)) <= found.error < 1e-14
+
+
+def test_an_interval_that_rounding_closes_is_refused():
+    model = sn.Poisson(32882211, 2, prior=(2, 1))
+    with pytest.raises(sn.HypothesisError, match="widen it"):
+        sn.probability(model, "10960737.00838956 < rate < 10960737.008389568")

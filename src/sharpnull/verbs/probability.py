@@ -3,6 +3,7 @@
 import math
 
 from sharpnull.display import Report, Result, show_estimate, show_probability
+from sharpnull.errors import HypothesisError
 from sharpnull.hypothesis.parsed import Hypothesis
 from sharpnull.model import Model
 from sharpnull.numerics import Floats
@@ -105,4 +106,11 @@ def probability(
     """
     model, parsed = ask(model, hypothesis, "probability")
     value, error = model.mass(parsed, check_draws(draws), generator(rng))
+    if not (value.any() or parsed.is_sharp) and parsed.readings:
+        intervals = parsed.readings[0].intervals
+        if intervals and all(low == high and math.isfinite(low) for low, high in intervals):
+            raise HypothesisError(
+                f"the ends of {parsed} agree to about 15 digits, so rounding leaves nothing "
+                "between them; widen it"
+            )
     return Probability(model, parsed, value, error + parsed.blur * value if value.any() else error)

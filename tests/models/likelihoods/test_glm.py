@@ -600,6 +600,7 @@ def test_limits_of_lopsided_pairs_hold_the_conditional_ones(more, fewer):
     found = sn.confidence(model, "x")
     exact = special.logit(stats.beta.ppf([0.025, 0.975], more + 0.5, fewer + 0.5))  # near mid-P's
     assert 0 < found.lower < exact[0] < exact[1] < found.upper
+    assert found.lower < found.median < 0.6 * found.estimate
     for limit in found.interval():
         assert sn.pvalue(model, f"x = {limit}").p == pytest.approx(0.05, rel=1e-3)
 
@@ -630,3 +631,12 @@ def test_an_infinite_theta_allows_for_the_spread_that_the_coefficients_used():
                 lower.append(found.lower)
                 assert found.cdf(found.lower) == pytest.approx(0.025, rel=1e-3)
     assert sum(limit > 1 for limit in lower) <= 2
+
+
+def test_a_level_without_counts_says_nothing_of_an_infinite_theta():
+    y, x = [4, 5, 3, 6, 5, 4, 7, 6], list(range(8))
+    plain = sn.GLM("y ~ x", {"y": y, "x": x}, "negative-binomial")
+    rows = {"y": [*y, 0], "x": [*x, 0], "g": [0] * 8 + [1]}
+    models = plain, sn.GLM("y ~ x + g", rows, "negative-binomial")
+    before, after = (sn.pvalue(model, "theta = 2").log_p for model in models)
+    assert after / (6 / 9) == pytest.approx(before / (6 / 8), rel=1e-5)  # the shares of rows left

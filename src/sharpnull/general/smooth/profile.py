@@ -185,11 +185,19 @@ class AdjustedRoot(SignedRoot):
     The coefficients have used up some of the spread, and r* cannot allow for that there.
     """
 
+    @cached_property
+    def _kept(self) -> Floats:
+        """The directions that the data determine."""
+        return solved(self.fits.flat_axes.T)[1]
+
+    def _log_information(self, at: Minimum) -> float:
+        return _log_det(self._kept.T @ at.hessian @ self._kept)
+
     def _derivatives(self, t: float) -> Derivatives:
         root = super()._derivatives(t)[0]
         if 0 < abs(root) < math.inf:
-            before, after = (_log_det(at.hessian[:-1, :-1]) for at in (self.fits.mode, self._at(t)))
-            root = math.copysign(math.sqrt(max(root**2 - max(before - after, 0), 0)), root)
+            lost = self._log_information(self.fits.mode) - self._log_information(self._at(t))
+            root = math.copysign(math.sqrt(max(root**2 - max(lost, 0), 0)), root)
         return root, 0.0, 0.0
 
 
@@ -479,7 +487,7 @@ class _Wider(ScorePivot):
         t = self.widened.at_score(data, z, side)
         for at in range(len(z)):
             with suppress(ConvergenceError, UnsupportedError):
-                if (self.modified.score(data, t[[at]], side) - z[at]) * z[at] < 0:
+                if (self.modified.score(data, t[[at]], side) - z[at]) * z[at] <= 0:
                     t[at] = self.modified.at_score(data, z[[at]], side)[0]
         return t
 

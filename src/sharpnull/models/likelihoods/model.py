@@ -344,7 +344,7 @@ class SmoothModel(RegressionModel):
             return SeparatedRoot(root, root.open_axes, self._share_left(1))
 
         if not root.is_finite:
-            if self._loss.scaled and root.row[-1] and self._fits.flat_axes.shape[1] == 1:
+            if self._loss.scaled and root.row[-1]:
                 root = AdjustedRoot(self._fits, root.row, is_log=True)
             return widened()
         found = ModifiedRoot(self._tangent, root.constrained, root.centre, root.spread)
