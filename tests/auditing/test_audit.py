@@ -189,3 +189,22 @@ def test_a_size_is_kept_broken_or_undecided():
 def test_crashes_and_warnings_count_as_broken():
     assert judge(lambda: 1 / 0)[0] == judge(lambda: np.log(np.zeros(1)))[0] == "broken"
     assert judge(lambda: sn.Binomial(3, 2))[0] == "refused"
+
+
+def test_a_search_that_fails_far_out_shows_no_end_of_a_range():
+    model = sn.TwoBinomials(0, 10, 3, 13)
+    found, exact = (sn.confidence(m, "odds_ratio", "likelihood") for m in (_Plain(model), model))
+    assert found.upper == pytest.approx(exact.upper, rel=1e-6)
+
+
+def test_rounding_gives_no_limit_to_a_level_profile():
+    model = DESIGNS["delayed-lognormal"].draw(generator("delayed-lognormal", 20000), 30).model
+    near, far = (sn.pvalue(model, f"x = {value}").p for value in (-3e4, -1e6))
+    assert far == pytest.approx(near, rel=1e-4)
+
+
+def test_the_order_of_parts_does_not_choose_a_marginal():
+    share, rate = sn.Binomial(18, 40), sn.Poisson(21, 40)
+    models = sn.Independent(a=share, b=rate), sn.Independent(b=rate, a=share)
+    one, other = (sn.evalue(model, "a.p = b.rate", marginal=True) for model in models)
+    assert abs(one.ev - other.ev) < 3 * np.hypot(one.error, other.error)

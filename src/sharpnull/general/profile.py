@@ -199,7 +199,11 @@ class _Fits:
             # The search for a limit may step past the last value that the quantity can have.
             if quick or side or isinstance(problem, EmptyHypothesisError):
                 if way not in self.ends:
-                    self.ends[way] = self._end_before(value, way)
+                    self.ends[way] = math.nan  # until a search just past it has failed too
+                    with suppress(ConvergenceError, UnsupportedError):
+                        end = self._end_before(value, way)
+                        if self._fit(end + way * _TOLERANCE, way, quick=False) == math.inf:
+                            self.ends[way] = end
                 return math.inf
             raise
         self.known[t] = fit.theta

@@ -69,7 +69,8 @@ def is_ratio_of_scales(quantity: Quantity, space: ParameterSpace) -> bool:
     match quantity.factors:
         case [top], [bottom]:
             cells = space.simplex_of(top)
-            return (len(cells) > 2 and bottom in cells) or bool(np.isinf(space.upper[top]))
+            are_scales = bool(np.isinf(space.upper[[top, bottom]]).all())
+            return are_scales or (len(cells) > 2 and bottom in cells)
     return False
 
 

@@ -65,5 +65,5 @@ def test_an_interval_of_diversity_stops_at_even_shares(quantity, most, method, m
     model = sn.Multinomial([10, 12, 11])
     lower, upper = sn.confidence(model, quantity, method).interval()
     assert upper == pytest.approx(most, rel=1e-12)
-    assert len(failures) == 1
+    assert len(failures) == 2
     assert sn.pvalue(model, f"{quantity} = {lower!r}", method).p == pytest.approx(0.05, rel=1e-5)

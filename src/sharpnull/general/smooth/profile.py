@@ -46,6 +46,7 @@ _LARGE, _FEW_ROWS = 0.5, 5
 _VAST = 1.9  # a correction that would all but put the estimate outside its 95% interval
 _PROBES = (-4, -2, -1, -_NEAR, _NEAR, 1, 2, 4)
 _CERTAIN = 6.0  # a root that no correction would bring into doubt
+_BLURRED = 1e4  # standard errors, past which rounding spoils the correction of a level profile
 _FARTHEST = 200.0  # the log of a positive parameter that is as good as infinite
 _MANY = 100  # values, which take more fits than a few panels of an interpolant, at 17 each
 _STRAIGHT = 20  # standard errors, within which a limit is sought on a nearly straight line
@@ -376,6 +377,8 @@ class ModifiedRoot(ScorePivot):
         if math.isinf(t):
             return t
         gap = (t - self.centre) / self.spread
+        if abs(gap) > _BLURRED and abs(root := self.constrained(t).root) < _CERTAIN:
+            return root + float(self._added(np.sign([gap]) * _BLURRED)[0])
         if abs(gap) >= _NEAR:
             return sum(self._terms(t))
         root = self.constrained(t).root if abs(gap) > _AT_CENTRE else gap
